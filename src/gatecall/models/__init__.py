@@ -1,0 +1,1 @@
+"""Models turn a conversation into a reply. They never run a tool."""

@@ -1,0 +1,66 @@
+"""What the loop asks of any model."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Protocol, TypeVar, cast
+
+from msgspec import Struct
+
+from gatecall.state.events import Signal
+from gatecall.state.messages import Transcript
+from gatecall.state.values import Reply, ToolSpec
+
+T = TypeVar("T")
+
+Emit = Callable[[Signal], None]
+
+
+class Catalog:
+    """The tools offered to a model. It outlives runs, so each definition is encoded once."""
+
+    __slots__ = ("_derived", "specs")
+
+    def __init__(self, specs: Iterable[ToolSpec] = ()) -> None:
+        self.specs = tuple(specs)
+        self._derived: dict[Hashable, object] = {}
+
+    def derived(self, key: Hashable, build: Callable[[tuple[ToolSpec, ...]], T]) -> T:
+        """`build(specs)`, remembered under `key`."""
+        if key not in self._derived:
+            self._derived[key] = build(self.specs)
+        return cast(T, self._derived[key])
+
+
+class Request(Struct, frozen=True):
+    """One round's question.
+
+    Attributes:
+        tools: The agent's tools.
+        added_tools: Tools that joined during the conversation. Each also stands in the
+            `ResultsMessage` that brought it.
+        output_schema: What the final answer must match. `instructions` already say so, and the
+            loop validates the answer; a model enforces it too where that leaves calls possible.
+        may_force: False once the run has made a call, so that a forced tool choice ends.
+    """
+
+    transcript: Transcript
+    tools: Catalog
+    instructions: str = ""
+    added_tools: tuple[ToolSpec, ...] = ()
+    output_schema: dict[str, Any] | None = None
+    may_force: bool = True
+
+
+class Replier(Protocol):
+    """A model, as the loop knows it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def has_price(self) -> bool:
+        """Whether the cost of its replies will be known."""
+
+    async def reply(self, request: Request, emit: Emit | None) -> Reply:
+        """Make one request, streamed if there is an `emit`. Every failure is a `ModelError`.
+
+        Names in the reply's calls are the tools' own, whatever they had to be on the wire.
+        """

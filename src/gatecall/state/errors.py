@@ -1,0 +1,36 @@
+"""Exceptions mean misuse or broken infrastructure. What becomes of a call is a value instead."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gatecall.state.run import Run
+
+
+class ToolError(Exception):
+    """Raised by a tool, with a message for the model."""
+
+
+class RunError(Exception):
+    """The run ended early. `run` keeps its work, and `agent.resume` takes it further."""
+
+    run: "Run[Any]"
+
+
+class BudgetExceeded(RunError):
+    """A budget ran out, or the model kept repeating itself."""
+
+
+class ModelError(RunError):
+    """The model gave no usable reply. `status` is the HTTP status, if there was one."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ContextFull(ModelError):
+    """The conversation does not fit the model's context."""
+
+
+class RunBusy(Exception):
+    """Someone else is advancing the run."""

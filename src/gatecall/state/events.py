@@ -1,0 +1,139 @@
+"""Everything that can happen in a run.
+
+An `Event` is kept in `run.events` and is the run's only state. A `Signal` is only shown to
+whoever streams the run.
+"""
+
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, field
+
+from gatecall.state.values import Budget, CallStatus, Effect, Image, Reply, RunStatus, ToolSpec
+
+if TYPE_CHECKING:
+    from gatecall.state.run import Run
+
+
+class Event(Struct, frozen=True, kw_only=True, tag=True, omit_defaults=True):
+    at: float = field(default_factory=time)
+
+
+class RunStarted(Event, frozen=True):
+    run_id: str
+    prompt: str
+    budget: Budget
+    tools: tuple[ToolSpec, ...] = ()
+    model: str = ""
+    instructions: str = ""
+    after: str | None = None
+    dry_run: bool = False
+    has_context: bool = False
+
+
+class RunResumed(Event, frozen=True):
+    budget: Budget
+    dry_run: bool = False
+    has_context: bool = False
+
+
+class RoundStarted(Event, frozen=True):
+    number: int
+
+
+class Replied(Event, frozen=True):
+    reply: Reply
+
+
+class CallWaiting(Event, frozen=True):
+    """A person is asked about the call. An approval binds to `validated`, defaults included."""
+
+    call_id: str
+    reason: str
+    validated: dict[str, Any]
+
+
+class CallDecided(Event, frozen=True):
+    call_id: str
+    approved: bool
+    reason: str = ""
+
+
+class CallStarted(Event, frozen=True):
+    """The tool is about to run. From here until its result, a side effect may have happened."""
+
+    call_id: str
+    effect: Effect
+    validated: dict[str, Any]
+    idempotency_key: str
+    untrusted: bool = False
+
+
+class CallRetried(Event, frozen=True):
+    call_id: str
+    error: str
+
+
+class CallFinished(Event, frozen=True):
+    """The call's one result. `full_result` is set when `result` is only a preview of it."""
+
+    call_id: str
+    status: CallStatus
+    result: str
+    error: str | None = None
+    full_result: str | None = None
+    images: tuple[Image, ...] = ()
+
+
+class CallResolved(Event, frozen=True):
+    """A person found out what became of an unknown call."""
+
+    call_id: str
+    happened: bool
+    result: str
+
+
+class ToolsAdded(Event, frozen=True):
+    tools: tuple[ToolSpec, ...]
+
+
+class ResultsShrunk(Event, frozen=True):
+    """The context was full, so the model now sees these texts in place of the calls' results."""
+
+    results: dict[str, str]
+
+
+class ModelTold(Event, frozen=True):
+    """The loop spoke to the model: to warn it of repetition, or to have its output fixed."""
+
+    text: str
+
+
+class RunEnded(Event, frozen=True):
+    status: RunStatus
+    reason: str | None = None
+
+
+class Signal(Struct, frozen=True):
+    pass
+
+
+class TextDelta(Signal, frozen=True):
+    text: str
+
+
+class ReplyDropped(Signal, frozen=True):
+    """The request will be made again: discard the text streamed since the round began."""
+
+    reason: str
+
+
+class CallProgress(Signal, frozen=True):
+    call_id: str
+    message: str
+
+
+class RunReturned(Signal, frozen=True):
+    """The last item of a stream."""
+
+    run: "Run[Any]"

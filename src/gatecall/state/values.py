@@ -1,0 +1,94 @@
+"""The frozen values that events carry. All of them survive a trip through JSON."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from gatecall.state.arguments import parse_arguments
+
+Effect = Literal["read", "write", "irreversible"]
+RunStatus = Literal["running", "done", "waiting", "stopped", "failed", "cancelled"]
+CallStatus = Literal["ok", "error", "invalid", "denied", "skipped", "waiting", "running", "unknown"]
+Stop = Literal["complete", "paused", "cut_off", "refused"]
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """What was spent. `input_tokens` includes cache reads and writes; an unknown cost is None."""
+
+    rounds: int = 0
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = None
+
+
+class Budget(Struct, frozen=True):
+    """The most that one run may spend. None means no limit."""
+
+    rounds: int | None = 50
+    calls: int | None = None
+    tokens: int | None = None
+    usd: float | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, limit in msgspec.structs.asdict(self).items():
+            if limit is not None and not (type(limit) in (int, float) and limit >= 0):
+                raise ValueError(f"Budget({name}={limit!r}): give a number from 0 up, or None.")
+
+
+class Image(Struct, frozen=True):
+    """A picture for the model to see. A tool returns one alone, or in a list beside its text."""
+
+    data: bytes
+    media_type: str = "image/png"
+
+    def __repr__(self) -> str:
+        return f"Image({self.media_type}, {len(self.data)} bytes)"
+
+
+class ToolSpec(Struct, frozen=True):
+    """What the model is told about a tool."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+class ToolCall(Struct, frozen=True):
+    """A call as the model asked for it. The provider's `id` may be blank or repeated."""
+
+    name: str
+    raw_arguments: str
+    id: str = ""
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The decoded arguments, or `{}` if they are not a JSON object."""
+        return parse_arguments(self.raw_arguments).values
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    """One answer from a model.
+
+    Attributes:
+        stop: `complete` when the model ended its turn, with or without calls; `paused` when the
+            provider wants the conversation sent again; `cut_off` at a limit; `refused`.
+        stop_detail: The provider's own words for why it stopped.
+        model: The model's id, as its provider knows it.
+        vendor: Whose price list applies when `usage.usd` is None. Blank if nobody's does.
+        origin: Names the endpoints that understand `native`.
+        native: JSON that goes back unchanged to that origin, such as signed thinking.
+    """
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    usage: Usage = Usage(rounds=1)
+    stop: Stop = "complete"
+    stop_detail: str = ""
+    model: str = ""
+    vendor: str = ""
+    origin: str = ""
+    native: str = ""
