@@ -1,0 +1,108 @@
+"""The two prompts. What changes between rounds comes last, so the engine reuses the rest."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gatecall.models.local.smollm.turns import Turn
+from gatecall.state.messages import Result
+from gatecall.state.values import ToolSpec
+
+OPEN = "<tool_call>["
+CLOSE = "]</tool_call>"
+
+
+def _way_out(name: str, description: str, parameter: str) -> ToolSpec:
+    schema = {"type": "object", "properties": {parameter: {"type": "string"}}}
+    return ToolSpec(name, description, schema | {"required": [parameter]})
+
+
+# The model would rather call a wrong tool than none. Choosing one of these means "no call".
+WAYS_OUT = (
+    _way_out(
+        "general_knowledge",
+        "Answer a question about geography, history, science or culture.",
+        "question",
+    ),
+    _way_out("chat", "Reply to greetings and thanks, or write a poem or joke.", "message"),
+)
+
+_CALLING = """\
+You are an expert in composing functions. Make the function calls that the question needs. \
+If no function fits, say so.{instructions}
+
+You have access to the following tools:
+<tools>{tools}</tools>
+
+Write the calls in this format, with no other text:
+<tool_call>[{{"name": "func_name", "arguments": {{"argument": "value"}}}}, ...]</tool_call>"""
+
+
+def for_calls(instructions: str, tools: Sequence[ToolSpec], turns: list[Turn]) -> str:
+    names = {tool.name for tool in tools}
+    listed = [*tools, *(way for way in WAYS_OUT if way.name not in names)]
+    system = _CALLING.format(
+        instructions=f"\n\n{instructions}" if instructions else "",
+        tools=_json([_definition(tool) for tool in listed]),
+    )
+    messages = [("system", system)]
+    for turn in turns:
+        known = f"\n\nKnown so far:\n{_facts(turn.results)}" if turn.results else ""
+        calls = OPEN + written(turn.results) + CLOSE if turn.results else turn.answer
+        messages += [("user", turn.question + known), ("assistant", calls)]
+    return _chat(messages[:-1])
+
+
+def for_answer(
+    instructions: str, tools: Sequence[ToolSpec], turns: list[Turn], missing: str
+) -> str:
+    system = instructions or "You are a helpful assistant. Keep your answers short."
+    if tools and not turns[-1].results:
+        system += f"\n\nYou can also: {', '.join(t.name.replace('_', ' ') for t in tools)}."
+    messages = [("system", system)]
+    for turn in turns:
+        question = turn.question
+        if turn.results:
+            task = "Answer in a sentence or two, using these results."
+            if any(result.is_error for result in turn.latest):
+                task = "Tell me what failed and why, and give the other results if there are any."
+            question = f"{question}\n\nResults:\n{_facts(turn.results)}\n\n{task}"
+        if missing and turn is turns[-1]:
+            question += f"\n\n(The {missing} is not known. Do not guess: ask me for it.)"
+        messages += [("user", question), ("assistant", turn.answer)]
+    return _chat(messages[:-1])
+
+
+def written(results: Iterable[Result]) -> str:
+    """The calls behind these results, as the model would have listed them."""
+    calls = ({"name": r.call.name, "arguments": json.loads(r.call.arguments)} for r in results)
+    return ", ".join(map(_json, calls))
+
+
+def _facts(results: Iterable[Result]) -> str:
+    lines = []
+    for result in results:
+        arguments = json.loads(result.call.arguments)
+        listed = ", ".join(f"{name}={_json(value)}" for name, value in arguments.items())
+        outcome = "failed:" if result.is_error else "returned"
+        unseen = " (and an image that you cannot see)" if result.images else ""
+        lines.append(f"{result.call.name}({listed}) {outcome} {result.text or 'nothing'}{unseen}")
+    return "\n".join(lines)
+
+
+def _definition(tool: ToolSpec) -> dict[str, Any]:
+    """In the layout of the training data. In any other, it copies schema keywords into calls."""
+    schema = {"type": "object", "properties": {}} | tool.schema
+    if schema.get("additionalProperties") is False:
+        del schema["additionalProperties"]
+    function = {"name": tool.name, "description": tool.description, "parameters": schema}
+    return {"type": "function", "function": function}
+
+
+def _chat(messages: Iterable[tuple[str, str]]) -> str:
+    turns = (f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in messages if text)
+    return "".join(turns) + "<|im_start|>assistant\n"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

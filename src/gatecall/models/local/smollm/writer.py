@@ -1,0 +1,88 @@
+"""Has the model write one call: first the name, then arguments under that tool's own grammar.
+
+One grammar for all tools would let a single schema that the engine cannot compile free them all.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gatecall.models.local.smollm.draft import Draft, Piece, choice_grammar, json_grammar
+from gatecall.models.local.smollm.grounding import Basis, Evidence
+from gatecall.state.values import ToolCall, ToolSpec
+
+NAME = '{"name": "'
+_NAME_TOKENS = 128
+
+
+class Proposal(NamedTuple):
+    """A call that the model wants.
+
+    Attributes:
+        written: The list of calls up to and including this one.
+        weakest: The argument with the worst `basis`.
+        more: Whether the model means to add another call.
+    """
+
+    tool: ToolSpec
+    call: ToolCall
+    written: str = ""
+    basis: Basis = Basis.QUOTED
+    weakest: str = ""
+    more: bool = False
+
+
+class CutOff(Exception):
+    """The reply reached its token limit inside this call."""
+
+    def __init__(self, call: ToolCall) -> None:
+        self.call = call
+
+
+class Writer:
+    def __init__(self, draft: Draft, evidence: Evidence) -> None:
+        self._draft = draft
+        self._evidence = evidence
+
+    async def choose(self, start: str, tools: Sequence[ToolSpec]) -> ToolSpec:
+        if len(tools) == 1:
+            return tools[0]
+        options = [f'{tool.name}",' for tool in tools]
+        grammar = choice_grammar(options)
+        piece = await self._draft.write(start + NAME, grammar=grammar, limit=_NAME_TOKENS)
+        # Only the end of the context can leave a name unfinished, and its arguments then say so.
+        return next(t for t, o in zip(tools, options, strict=True) if o.startswith(piece.text))
+
+    async def propose(self, start: str, tool: ToolSpec) -> Proposal:
+        start += f'{NAME}{tool.name}", "arguments":'
+        # The engine ignores a grammar that it cannot compile, which shows only in the output.
+        for schema in (_closed(tool.schema), {"type": "object"}):
+            grammar = json_grammar(schema, '" "', '("}," | "}]")')
+            piece = await self._draft.write(start, grammar=grammar, stop="\n")
+            try:
+                arguments, end = json.JSONDecoder().raw_decode(piece.text, 1)
+            except ValueError:
+                arguments, end = None, len(piece.text)
+            if isinstance(arguments, dict):
+                written = start + piece.text[:end] + "}"
+                return self._judged(tool, arguments, piece, written, piece.text.endswith(","))
+            if piece.cut_off:
+                break
+        raise CutOff(ToolCall(tool.name, piece.text.lstrip()))
+
+    def _judged(
+        self, tool: ToolSpec, arguments: dict[str, Any], piece: Piece, written: str, more: bool
+    ) -> Proposal:
+        bases = self._evidence.judge(tool, arguments, piece)
+        for name in set(bases) - set(tool.schema.get("required", ())):
+            if bases[name] is Basis.INVENTED:  # The tool's own default beats a guess.
+                del bases[name], arguments[name]
+        weakest = min(bases, key=bases.__getitem__, default="")
+        call = ToolCall(tool.name, json.dumps(arguments, ensure_ascii=False))
+        return Proposal(tool, call, written, bases.get(weakest, Basis.QUOTED), weakest, more)
+
+
+def _closed(schema: dict[str, Any]) -> dict[str, Any]:
+    """Left open to other keys than those listed, the model fills a call with its own."""
+    closing = {"additionalProperties": False} if "properties" in schema else {}
+    return {"type": "object"} | closing | schema
