@@ -78,6 +78,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
             provider wants the conversation sent again; `cut_off` at a limit; `refused`.
         stop_detail: The provider's own words for why it stopped.
         model: The model's id, as its provider knows it.
+        requested_model: The id that was asked for, which is priced if `model` is not listed.
         vendor: Whose price list applies when `usage.usd` is None. Blank if nobody's does.
         origin: Names the endpoints that understand `native`.
         native: JSON that goes back unchanged to that origin, such as signed thinking.
@@ -92,3 +93,4 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     vendor: str = ""
     origin: str = ""
     native: str = ""
+    requested_model: str = ""

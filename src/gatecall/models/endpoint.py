@@ -1,0 +1,114 @@
+"""A provider's address and credentials. Nothing that is shown of them holds a secret."""
+
+import asyncio
+import inspect
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from gatecall.models.presets import Preset
+from gatecall.state.errors import ModelError
+
+ApiKey = str | Callable[[], str | Awaitable[str]]
+
+MASK = "[hidden]"
+
+_SECRET_NAME = re.compile("auth|key|token|secret|cookie|sig", re.IGNORECASE)
+# Anything shorter is a placeholder, such as "x", and masking it would garble every message.
+_SHORTEST_SECRET = 6
+
+
+class Endpoint:
+    def __init__(
+        self,
+        preset: Preset,
+        *,
+        base_url: str | None,
+        api_key: ApiKey | None,
+        headers: Mapping[str, str],
+    ) -> None:
+        self._preset = preset
+        self._url = url = _locate(preset, base_url)
+        self.host = url.hostname or ""
+        self.shown = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        self.key_advice = f"set {' or '.join(preset.key_variables)}, or pass api_key="
+        self._headers = {name.lower(): value for name, value in headers.items()}
+        self._key = api_key
+        self._key_header = preset.key_header
+        if api_key is None:
+            self._read_environment()
+        elif callable(api_key) and preset.token_variable:
+            self._key_header = ""
+        self._needs_key = (
+            preset.needs_key
+            and (self.host == urlsplit(preset.url).hostname or not (preset.url or base_url))
+            and (preset.key_header or "authorization") not in self._headers
+        )
+        named = [*self._headers.items(), *parse_qsl(url.query)]
+        # The last word, since a server may echo a token without its scheme.
+        self._secrets = [text.rpartition(" ")[2] for n, text in named if _SECRET_NAME.search(n)]
+        self._secrets.append(unquote(url.password or ""))
+
+    def url(self, path: str) -> str:
+        path, _, query = path.partition("?")
+        query = "&".join(filter(None, [self._url.query, query]))
+        return self._url._replace(path=self._url.path + path, query=query).geturl()
+
+    async def key(self) -> str:
+        """The key for one request, or "" if the server may need none."""
+        if self._key is None:
+            self._read_environment()
+        key = (await _fetch(self._key) if callable(self._key) else self._key or "").strip()
+        if not key and self._needs_key:
+            raise ModelError(f"No API key for {self.host}: {self.key_advice}.")
+        if not (key.isascii() and key.isprintable()):
+            raise ModelError("The API key holds a line break or a stray character: copy it again.")
+        return key
+
+    def headers(self, key: str) -> dict[str, str]:
+        if not key:
+            return self._headers
+        own = {self._key_header: key} if self._key_header else {"authorization": f"Bearer {key}"}
+        return own | self._headers
+
+    def mask(self, text: str, key: str) -> str:
+        for secret in (key, *self._secrets):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, MASK)
+        return re.sub(r"(?<=://)[^/@\s]+@", f"{MASK}@", text)
+
+    def _read_environment(self) -> None:
+        if token := os.environ.get(self._preset.token_variable):
+            self._key, self._key_header = token, ""
+        else:
+            self._key = next(filter(None, map(os.environ.get, self._preset.key_variables)), None)
+
+
+async def _fetch(source: Callable[[], str | Awaitable[str]]) -> str:
+    try:
+        key = await asyncio.to_thread(source)  # Renewing a token may block.
+        key = await key if inspect.isawaitable(key) else key
+        if isinstance(key, str):
+            return key
+        fault = f"returned {type(key).__name__}, not a string"
+    except Exception as error:
+        fault = f"raised {type(error).__name__}"  # Its message may hold a credential.
+    raise ModelError(f"The api_key function {fault}.")
+
+
+def _locate(preset: Preset, base_url: str | None) -> SplitResult:
+    address = base_url or os.environ.get(preset.url_variable) or preset.url
+    if not address:
+        raise ValueError(f"This provider has no address: set {preset.url_variable} or base_url=.")
+    if not (base_url or preset.needs_key or "://" in address):  # OLLAMA_HOST is often a bare host.
+        port = "" if re.search(r":\d+(/|$)", address) else f":{urlsplit(preset.url).port}"
+        address = f"http://{address}{port}"
+    url = urlsplit(address.strip())
+    if url.scheme not in ("http", "https") or not url.hostname:
+        source = "base_url" if base_url else preset.url_variable
+        raise ValueError(f"{source} must be a URL that starts with http:// or https://.")
+    path = url.path.rstrip("/")
+    return url._replace(
+        path=preset.api_root if f"{preset.api_root}/".startswith(f"{path}/") else path
+    )

@@ -1,0 +1,145 @@
+"""The providers that a model's name can start with, as data.
+
+Each reads only its own variables, so one vendor's key never reaches another.
+"""
+
+from msgspec import Struct
+
+from gatecall.models.wire.settings import Dialect
+
+
+class Preset(Struct, frozen=True):
+    """Where a provider is and how it is spoken to.
+
+    Attributes:
+        key_variables: The first that is set holds the key.
+        key_header: Where the key goes, if not in `Authorization` as a bearer token.
+        token_variable: Holds a bearer token, for a provider that takes one in place of its key.
+        api_root: The path that is added to a base URL that has none.
+        vendor: The provider's id in genai-prices.
+    """
+
+    protocol: str
+    url: str
+    url_variable: str = ""
+    key_variables: tuple[str, ...] = ()
+    key_header: str = ""
+    token_variable: str = ""
+    needs_key: bool = True
+    api_root: str = ""
+    vendor: str = ""
+    dialect: Dialect = Dialect()
+
+
+_COMPATIBLE = Dialect(strict=False, max_tokens_field="max_tokens")
+
+PRESETS = {
+    "anthropic": Preset(
+        "anthropic",
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        vendor="anthropic",
+    ),
+    "openai": Preset(
+        "openai",
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+        vendor="openai",
+    ),
+    "openai-chat": Preset(
+        "openai-chat",
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+        vendor="openai",
+    ),
+    "gemini": Preset(
+        "gemini",
+        "https://generativelanguage.googleapis.com",
+        "GOOGLE_GEMINI_BASE_URL",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        key_header="x-goog-api-key",
+        vendor="google",
+    ),
+    "azure": Preset(
+        "openai-chat",
+        "",
+        "AZURE_OPENAI_ENDPOINT",
+        ("AZURE_OPENAI_API_KEY",),
+        key_header="api-key",
+        token_variable="AZURE_OPENAI_AD_TOKEN",
+        api_root="/openai/v1",
+        vendor="azure",
+    ),
+    "openrouter": Preset(
+        "openai-chat",
+        "https://openrouter.ai",
+        "OPENROUTER_BASE_URL",
+        ("OPENROUTER_API_KEY",),
+        api_root="/api/v1",
+        vendor="openrouter",
+        dialect=Dialect(strict=False, nests_reasoning=True),
+    ),
+    "groq": Preset(
+        "openai-chat",
+        "https://api.groq.com",
+        "GROQ_BASE_URL",
+        ("GROQ_API_KEY",),
+        api_root="/openai/v1",
+        vendor="groq",
+        dialect=Dialect(strict=False, asks_for_usage=False),
+    ),
+    "mistral": Preset(
+        "openai-chat",
+        "https://api.mistral.ai",
+        "MISTRAL_BASE_URL",
+        ("MISTRAL_API_KEY",),
+        api_root="/v1",
+        vendor="mistral",
+        dialect=Dialect(
+            strict=False,
+            max_tokens_field="max_tokens",
+            call_id="[A-Za-z0-9]{9}",
+            forced_choice="any",
+            asks_for_usage=False,
+            answers_results=True,
+        ),
+    ),
+    "deepseek": Preset(
+        "openai-chat",
+        "https://api.deepseek.com",
+        "DEEPSEEK_BASE_URL",
+        ("DEEPSEEK_API_KEY",),
+        vendor="deepseek",
+        dialect=Dialect(strict=False, max_tokens_field="max_tokens", reasons_before_calls=True),
+    ),
+    "ollama": Preset(
+        "openai-chat",
+        "http://localhost:11434",
+        "OLLAMA_HOST",
+        ("OLLAMA_API_KEY",),
+        needs_key=False,
+        api_root="/v1",
+        dialect=_COMPATIBLE,
+    ),
+    "vllm": Preset(
+        "openai-chat",
+        "http://localhost:8000",
+        "VLLM_BASE_URL",
+        ("VLLM_API_KEY",),
+        needs_key=False,
+        api_root="/v1",
+        dialect=_COMPATIBLE,
+    ),
+    "llamacpp": Preset(
+        "openai-chat",
+        "http://localhost:8080",
+        "LLAMA_BASE_URL",
+        ("LLAMA_API_KEY",),
+        needs_key=False,
+        api_root="/v1",
+        dialect=_COMPATIBLE,
+    ),
+}

@@ -1,0 +1,142 @@
+"""All the network I/O of hosted models: one POST, bounded in time and in size.
+
+Redirects are never followed, so a key goes only to the address that the user gave.
+"""
+
+import asyncio
+import io
+import os
+import ssl
+import time
+import urllib.request
+from collections.abc import Callable, Mapping
+from email.utils import parsedate_to_datetime
+from functools import cache
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from gatecall.models.sessions import current_session
+from gatecall.models.wire.failures import Failure, provider_failure
+
+_LONGEST_ERROR = 1 << 20
+_LONGEST_PLAIN_BODY = 1 << 20  # aiohttp warns about more than this as bytes.
+# A finished reply waits this long for the end of its body, which lets the connection be reused.
+_LINGER_SECONDS = 0.5
+
+
+class Transport:
+    """Posts to one server. The proxy and CA variables are read once, here, not per request."""
+
+    def __init__(
+        self, origin: str, *, timeout: float, connect_timeout: float, max_response_bytes: int
+    ) -> None:
+        self._origin = origin
+        self._proxy = _proxy_for(origin)
+        self._idle_seconds = timeout
+        self._timeouts = aiohttp.ClientTimeout(total=None, connect=connect_timeout)
+        self._max_bytes = max_response_bytes
+        files = map(os.environ.get, ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
+        authorities = next(filter(None, files), None), os.environ.get("SSL_CERT_DIR") or None
+        self._authorities = authorities if origin.startswith("https") else (None, None)
+
+    async def post(
+        self, url: str, headers: Mapping[str, str], body: bytes, feed: Callable[[bytes], bool]
+    ) -> None:
+        """Hand a successful response to `feed` as it arrives. `feed` says when it has enough."""
+        session = await current_session()
+        now = asyncio.get_running_loop().time
+        ended = False
+        try:
+            async with (
+                asyncio.timeout(self._idle_seconds) as idle,
+                session.post(
+                    url,
+                    data=body if len(body) <= _LONGEST_PLAIN_BODY else io.BytesIO(body),
+                    headers=headers,
+                    allow_redirects=False,
+                    proxy=self._proxy,
+                    ssl=_trust(*self._authorities),
+                    timeout=self._timeouts,
+                ) as response,
+            ):
+                if response.status >= 300:
+                    raise await _refusal(response)
+                size = 0
+                while not ended and (chunk := await response.content.readany()):
+                    if (size := size + len(chunk)) > self._max_bytes:
+                        raise Failure(
+                            f"The response is longer than max_response_bytes ({self._max_bytes:,})."
+                        )
+                    ended = feed(chunk)
+                    if not response.content.at_eof():
+                        idle.reschedule(now() + (_LINGER_SECONDS if ended else self._idle_seconds))
+                if ended:
+                    await response.content.readany()
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            if not ended:
+                raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> Failure:
+        if isinstance(error, aiohttp.ConnectionTimeoutError):
+            fault = f"timed out after {self._timeouts.connect:g} s (connect_timeout)"
+        elif isinstance(error, TimeoutError):
+            fault = f"timed out after {self._idle_seconds:g} s of silence (timeout)"
+        else:
+            fault = f"failed: {type(error).__name__}: {error}"
+        lasting = isinstance(error, ValueError | ssl.SSLCertVerificationError)
+        return Failure(f"The connection to {self._origin} {fault}", retry=not lasting)
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> Failure:
+    if response.status < 400:
+        target = response.headers.get("location", "another address")
+        message = f"The server redirects to {target}. If that is right, use it in base_url."
+        return Failure(message, status=response.status)
+    body = bytearray()
+    while len(body) < _LONGEST_ERROR and (chunk := await response.content.readany()):
+        body += chunk
+    failure = provider_failure(bytes(body) or (response.reason or "").encode(), response.status)
+    failure.wait = _asked_wait(response.headers)
+    if (advice := response.headers.get("x-should-retry")) in ("true", "false"):
+        failure.retry = advice == "true"
+    return failure
+
+
+def _asked_wait(headers: Mapping[str, str]) -> float | None:
+    readings: list[Callable[[], float]] = [
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
+    ]
+    for read in readings:
+        try:
+            if (seconds := read()) >= 0:
+                return seconds
+        except (KeyError, ValueError, OverflowError):
+            continue
+    return None
+
+
+def _proxy_for(origin: str) -> str | None:
+    url = urlsplit(origin)
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or any(map(urllib.request.proxy_bypass, (url.netloc, url.hostname or ""))):
+        return None
+    if proxy.startswith("socks"):
+        raise ValueError(
+            f"SOCKS proxies are not supported: set {url.scheme.upper()}_PROXY to an HTTP proxy, "
+            f"or add {url.hostname} to NO_PROXY."
+        )
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@cache
+def _trust(file: str | None, folder: str | None) -> ssl.SSLContext | bool:
+    if not (file or folder):
+        return True
+    try:
+        return ssl.create_default_context(cafile=file, capath=folder)
+    except OSError as error:
+        raise Failure(f"The CA certificates in {file or folder} cannot be read: {error}") from None

@@ -1,0 +1,183 @@
+"""Requests in Anthropic's Messages format.
+
+Thinking is signed over everything before it, so nothing that was sent is ever changed: a tool
+that joins later is deferred, and revealed at the point where it joined.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw
+
+from gatecall.models.request import Request
+from gatecall.models.wire.anthropic_reader import MessagesReader
+from gatecall.models.wire.encoding import Json, base64
+from gatecall.models.wire.format import WireFormat, positional_id
+from gatecall.models.wire.reader import Reader, ShowText
+from gatecall.models.wire.schemas import ANTHROPIC_STRICT, fits_strict, with_object_root
+from gatecall.models.wire.settings import Settings
+from gatecall.state.messages import Message, ModelMessage, Result, ResultsMessage
+from gatecall.state.values import ToolSpec
+
+_DEFAULT_MAX_TOKENS = 16_000
+_MOST_TOKENS_UNSTREAMED = 21_333  # More may take over ten minutes, and idle connections drop.
+_LEAST_THINKING = 1024
+_MOST_STRICT_TOOLS = 20
+_BEFORE_STRICT = re.compile(r"claude-(3|\w+-4-(0|1|2025))")
+_THINKING = ("thinking", "redacted_thinking")
+_NO_TOOL = {
+    "name": "no_tool",
+    "description": "A placeholder. Never call it.",
+    "input_schema": {"type": "object", "properties": {}},
+}
+
+
+class Messages(WireFormat):
+    headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2026-10-21"}
+    _efforts = ("none", "low", "medium", "high", "xhigh", "max")
+    _takes_token_budget = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if settings.temperature is not None:
+            raise ValueError(
+                "Anthropic's API no longer takes a temperature: leave it out. For an older model, "
+                'pass extra_body={"temperature": ...}.'
+            )
+        budget = settings.reasoning if isinstance(settings.reasoning, int) else 0
+        self._max_tokens = settings.max_tokens or _DEFAULT_MAX_TOKENS + budget
+        if isinstance(settings.reasoning, int):
+            if not _LEAST_THINKING <= budget < self._max_tokens:
+                raise ValueError(
+                    f"reasoning must be at least {_LEAST_THINKING} and under max_tokens."
+                )
+            if settings.tool_choice not in ("auto", "none"):
+                raise ValueError(
+                    "Anthropic cannot force a call under a reasoning budget: drop one."
+                )
+        self.must_stream = self._max_tokens > _MOST_TOKENS_UNSTREAMED
+        self._has_strict = "claude" in settings.model and not _BEFORE_STRICT.search(settings.model)
+
+    def path(self, *, stream: bool) -> str:
+        return "/v1/messages"
+
+    def reader(self, show: ShowText | None) -> Reader:
+        return MessagesReader(show)
+
+    def _definitions(self, specs: Sequence[ToolSpec]) -> list[Json]:
+        definitions = [self._definition(spec) for spec in specs]
+        strict = [
+            d for d, spec in zip(definitions, specs, strict=True) if self._is_strict(spec.schema)
+        ]
+        for definition in strict[:_MOST_STRICT_TOOLS]:
+            definition["strict"] = True
+        return definitions
+
+    def _late_definitions(self, specs: Sequence[ToolSpec]) -> list[Any]:
+        return [self._definition(spec) | {"defer_loading": True} for spec in specs]
+
+    def _definition(self, spec: ToolSpec) -> Json:
+        return {
+            "name": self._name(spec.name),
+            "description": spec.description,
+            "input_schema": with_object_root(spec.schema),
+        }
+
+    def _is_strict(self, schema: Json) -> bool:
+        return self._has_strict and fits_strict(schema, ANTHROPIC_STRICT)
+
+    def _fields(self, request: Request, tools: list[Any], choice: str, *, stream: bool) -> Json:
+        settings = self.settings
+        cache = settings.extra_body.get("cache_control", {"type": "ephemeral"})
+        fields: Json = {
+            "model": settings.model,
+            "max_tokens": self._max_tokens,
+            "stream": stream or None,
+            "cache_control": cache,
+        }
+        # The mark above moves with the conversation. This one lets other conversations share
+        # the tools and instructions.
+        mark = {"cache_control": cache} if cache else {}
+        if request.instructions:
+            fields["system"] = [{"type": "text", "text": request.instructions, **mark}]
+        elif (last := len(request.tools.specs) - 1) >= 0:
+            tools = [*tools[:last], msgspec.json.decode(tools[last]) | mark, *tools[last + 1 :]]
+
+        # A history with calls needs some tool, and one that is not deferred.
+        if not request.tools.specs and any(
+            isinstance(message, ResultsMessage) for message in request.transcript.messages
+        ):
+            if not (tools or "tools" in settings.extra_body):
+                choice = "none"
+            tools = [_NO_TOOL, *tools]
+        fields["tools"] = tools or None
+        if tools and choice != "auto":
+            kinds = {"none": {"type": "none"}, "required": {"type": "any"}}
+            fields["tool_choice"] = kinds.get(choice, {"type": "tool", "name": choice})
+
+        output: Json = {}
+        if isinstance(settings.reasoning, int):
+            fields["thinking"] = {"type": "enabled", "budget_tokens": settings.reasoning}
+        elif settings.reasoning == "none":
+            fields["thinking"] = {"type": "disabled"}
+        elif settings.reasoning:
+            fields["thinking"] = {"type": "adaptive"}
+            output["effort"] = settings.reasoning
+        if request.output_schema and self._is_strict(request.output_schema):
+            output["format"] = {"type": "json_schema", "schema": request.output_schema}
+        return fields | {"output_config": output or None}
+
+    def _items(self, messages: Sequence[Message], at: int) -> list[Json]:
+        items, message = super()._items(messages, at), messages[at]
+        if isinstance(message, ResultsMessage) and message.added_tools:
+            # References must be all that a result holds, so they get an exchange of their own.
+            call_id = positional_id(at, 0)
+            call = {"type": "tool_use", "id": call_id, "name": "load_tools", "input": {}}
+            references = [
+                {"type": "tool_reference", "tool_name": self._name(spec.name)}
+                for spec in message.added_tools
+            ]
+            result = {"type": "tool_result", "tool_use_id": call_id, "content": references}
+            items += [
+                {"role": "assistant", "content": [call]},
+                {"role": "user", "content": [result]},
+            ]
+        return items
+
+    def _assistant(self, message: ModelMessage, ids: list[str], native: Any) -> list[Json]:
+        if native is None:
+            native = [{"type": "text", "text": message.reply.text}]
+            native += [{"type": "tool_use"}] * len(ids)
+        calls = zip(message.calls, ids, strict=True)
+        blocks = []
+        for block in native:
+            if block["type"] == "tool_use":
+                call, call_id = next(calls)
+                arguments = Raw(call.arguments)
+                blocks.append(
+                    block | {"id": call_id, "name": self._name(call.name), "input": arguments}
+                )
+            elif block["type"] == "text":
+                if block["text"].strip():  # Blank text is refused.
+                    blocks.append(block)
+            elif not (message.stale and block["type"] in _THINKING):
+                blocks.append(block)
+        while blocks and blocks[-1]["type"] in _THINKING:  # A message may not end in thinking.
+            blocks.pop()
+        return [{"role": "assistant", "content": blocks}] if blocks else []
+
+    def _results(self, message: ResultsMessage, ids: list[str]) -> list[Json]:
+        blocks = [_result(*pair) for pair in zip(message.results, ids, strict=True)]
+        return [{"role": "user", "content": blocks}]
+
+
+def _result(result: Result, call_id: str) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": result.text}
+    if result.images:
+        block["content"] = [{"type": "text", "text": result.text}] if result.text.strip() else []
+        for image in result.images:
+            source = {"type": "base64", "media_type": image.media_type, "data": base64(image)}
+            block["content"].append({"type": "image", "source": source})
+    return block | {"is_error": True} if result.is_error else block

@@ -1,0 +1,47 @@
+"""JSON for the wire. Any text can be encoded, however it was made."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from gatecall.state.values import Image
+
+Json = dict[str, Any]
+
+
+def base64(image: Image) -> str:
+    return b64encode(image.data).decode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{base64(image)}"
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # A lone surrogate, as from a file name that is not UTF-8.
+        return msgspec.json.encode(_well_formed(value))
+
+
+def _well_formed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_well_formed(key): _well_formed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_well_formed(item) for item in value]
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+def merge(fields: Json, extra: Mapping[str, Any]) -> Json:
+    """`extra` laid over `fields`, at any depth. None removes a field, and `tools` add up."""
+    merged = dict(fields)
+    for name, value in extra.items():
+        ours = merged.get(name)
+        if isinstance(ours, dict) and isinstance(value, dict):
+            value = merge(ours, value)
+        elif name == "tools" and ours and value is not None:
+            value = [*ours, *value]
+        merged[name] = value
+    return {name: value for name, value in merged.items() if value is not None}

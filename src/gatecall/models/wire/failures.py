@@ -1,0 +1,94 @@
+"""Reads a provider's error, and decides whether the same request could yet succeed."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from gatecall.models.wire.text_calls import attempted_calls
+from gatecall.state.errors import ModelError
+from gatecall.state.values import ToolCall
+
+_CONTEXT_FULL = re.compile(
+    r"context_length_exceeded|exceed_context_size|(prompt|input) is too long|maximum context length"
+    r"|exceeds? (the |its )?(model's |available |maximum )*context|maximum prompt length"
+    r"|context (window|length|size) (is |has been )?exceeded|maximum model length"
+    r"|input token count.{0,40}exceeds|reduce the length of the messages|request_too_large",
+    re.IGNORECASE,
+)
+_BAD_THINKING = re.compile(
+    r"invalid_encrypted_content|prefix.{0,12}mismatch"
+    r"|thinking.{0,200}(signature|bound|binding|modified|different conversation)"
+    r"|signature.{0,80}thinking",
+    re.IGNORECASE,
+)
+_LASTING = re.compile(
+    "invalid|authentication|permission|not_found|billing|insufficient_quota|policy|too_large"
+)
+
+
+class Failure(ModelError):
+    """One attempt gave no reply.
+
+    Attributes:
+        retry: The same request may succeed.
+        wait: The seconds that the server asked for.
+        bad_thinking: The server refused the signed thinking in the history.
+        rejected_calls: Set if the server itself refused the model's calls: those that are legible.
+    """
+
+    wait: float | None = None
+    context_full = False
+    bad_thinking = False
+    rejected_calls: tuple[ToolCall, ...] | None = None
+
+    def __init__(self, message: str, *, status: int | None = None, retry: bool = False) -> None:
+        super().__init__(message, status=status)
+        self.retry = retry
+
+
+def ended_early() -> Failure:
+    return Failure("The response ended before the reply was complete.", retry=True)
+
+
+def bad_stop(reason: str, detail: str | None = None) -> Failure:
+    message = f"The model stopped with {reason}"
+    return Failure(f"{message}: {detail}" if detail else f"{message}.", retry=True)
+
+
+def provider_failure(body: Any, status: int = 200) -> Failure:
+    """From an error, as bytes or decoded. Under status 200 it came in place of a reply."""
+    error = _unwrap(body)
+    message = str(error.get("message") or error.get("detail") or error or "No reason was given.")
+    if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
+        message += f" ({metadata['raw']})"  # OpenRouter keeps the upstream's words here.
+    labels = f"{error.get('type')} {error.get('code')}"
+    codes = (status, error.get("status_code"), error.get("code"))
+    code = next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
+
+    if code is None:
+        retry = not _LASTING.search(labels)
+    else:
+        retry = code >= 500 or (code in (408, 409, 429) and "insufficient_quota" not in labels)
+    failure = Failure(message, status=status, retry=retry)
+    words = f"{labels} {message[:4000]}"
+    if code != 429 and _CONTEXT_FULL.search(words):
+        failure.context_full, failure.retry = True, False
+    failure.bad_thinking = status == 400 and bool(_BAD_THINKING.search(words))
+    if error.get("code") == "tool_use_failed":
+        failure.rejected_calls = attempted_calls(str(error.get("failed_generation") or ""))
+    return failure
+
+
+def _unwrap(body: Any) -> dict[str, Any]:
+    if isinstance(body, bytes):
+        try:
+            body = msgspec.json.decode(body)
+        except (ValueError, RecursionError):
+            body = " ".join(body.decode(errors="replace").split())
+    if isinstance(body, list) and body:  # Google's compatible endpoint wraps its error in a list.
+        body = body[0]
+    if isinstance(body, dict) and body.get("error"):
+        inner = body["error"]
+        body = inner if isinstance(inner, dict) else {"message": inner} | body
+    return body if isinstance(body, dict) else {"message": body or "No reason was given."}

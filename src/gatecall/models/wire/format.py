@@ -1,0 +1,220 @@
+"""What all wire formats share: the order in which a request is built, and the names and ids in it.
+
+A message's bytes depend only on it and on those before it, so each is encoded once and every
+request starts with the bytes of the last.
+"""
+
+import re
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from gatecall.models.request import Catalog, Request
+from gatecall.models.wire.encoding import Json, encode, merge
+from gatecall.models.wire.failures import Failure
+from gatecall.models.wire.reader import UNREADABLE, Reader, ShowText, unreadable
+from gatecall.models.wire.settings import Settings
+from gatecall.state.messages import Message, ModelMessage, ResultsMessage, Transcript, UserMessage
+from gatecall.state.values import Reply, ToolSpec
+
+_POSITIONAL_ID = re.compile("z[0-9a-f]{8}")
+
+
+class WireFormat(ABC):
+    headers: ClassVar[Mapping[str, str]] = {}
+    must_stream = False
+
+    _history_field: ClassVar[bytes] = b"messages"
+    _legal_name: ClassVar[re.Pattern[str]] = re.compile("[A-Za-z0-9_-]{1,64}")
+    _efforts: ClassVar[tuple[str, ...]] = (
+        "none",
+        "minimal",
+        "low",
+        "medium",
+        "high",
+        "xhigh",
+        "max",
+    )
+    _takes_token_budget: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings) -> None:
+        reasoning = settings.reasoning
+        is_budget = self._takes_token_budget and type(reasoning) is int
+        if not (reasoning is None or reasoning in self._efforts or is_budget):
+            budget = ", or a number of tokens" if self._takes_token_budget else ""
+            raise ValueError(
+                f"reasoning={reasoning!r}: this provider takes {', '.join(self._efforts)}{budget}."
+            )
+        try:
+            encode(settings.extra_body)
+        except TypeError as error:
+            raise ValueError(f"extra_body must hold only JSON values: {error}.") from None
+        self.settings = settings
+        self._key = f"{type(self).__name__} {settings.origin}"
+        self._legal_id = re.compile(settings.dialect.call_id)
+
+    # For a loop that makes its own requests.
+
+    def specs(self, catalog: Catalog) -> list[Json]:
+        """The `tools` of a request."""
+        specs: list[Json] = msgspec.json.decode(encode(self._group(self._offer(catalog)[0])))
+        return specs
+
+    def read(self, body: Json, catalog: Catalog) -> Reply:
+        reader = self.reader(None)
+        try:
+            reader.document(encode(body))
+        except UNREADABLE as error:
+            raise unreadable(error) from None
+        return self.finish(reader.reply(), Request(Transcript(), catalog))
+
+    def results(self, message: ResultsMessage) -> list[Json]:
+        """The messages that answer a reply's calls, under the ids as given."""
+        if not message.results:
+            return []
+        return self._results(message, [result.call.id for result in message.results])
+
+    # For a hosted model.
+
+    def encode(self, request: Request, *, stream: bool, more: Json) -> bytes:
+        tools, _ = self._offer(request.tools)
+        if added := self._added(request):
+            tools = [*tools, *self._late_definitions(added)]
+        fields = self._fields(request, self._group(tools), self._choice(request), stream=stream)
+        head = encode(merge(fields, self.settings.extra_body | more))
+        messages = request.transcript.messages
+        parts = request.transcript.encoded(self._key, lambda at: self._encode_at(messages, at))
+        # One join, because a long history is most of the work that is left.
+        parts = [*self._preamble(request), *parts] or [b""]
+        parts[0] = b'%b%b"%b":[%b' % (
+            head[:-1],
+            b"," * (head != b"{}"),
+            self._history_field,
+            parts[0],
+        )
+        parts[-1] += b"]}"
+        return b",".join(parts)
+
+    def finish(self, reply: Reply, request: Request) -> Reply:
+        """Give the calls their tools' own names, and the reply its origin."""
+        settings, (_, names) = self.settings, self._offer(request.tools)
+        if request.added_tools:
+            names = {self._name(spec.name): spec.name for spec in request.added_tools} | names
+        return replace(
+            reply,
+            calls=tuple(
+                replace(call, name=names.get(call.name, call.name)) for call in reply.calls
+            ),
+            model=reply.model or settings.model,
+            requested_model=settings.model,
+            vendor=settings.vendor,
+            origin=settings.origin,
+        )
+
+    @abstractmethod
+    def path(self, *, stream: bool) -> str: ...
+
+    @abstractmethod
+    def reader(self, show: ShowText | None) -> Reader: ...
+
+    # What each format fills in.
+
+    @abstractmethod
+    def _definitions(self, specs: Sequence[ToolSpec]) -> list[Json]: ...
+
+    @abstractmethod
+    def _fields(self, request: Request, tools: list[Any], choice: str, *, stream: bool) -> Json:
+        """All but the history. Fields that are None are left out."""
+
+    @abstractmethod
+    def _assistant(self, message: ModelMessage, ids: list[str], native: Any) -> list[Json]:
+        """`native` is None unless the reply came from this same origin."""
+
+    @abstractmethod
+    def _results(self, message: ResultsMessage, ids: list[str]) -> list[Json]: ...
+
+    def _user(self, text: str) -> list[Json]:
+        return [{"role": "user", "content": text}]
+
+    def _preamble(self, request: Request) -> list[bytes]:
+        return []
+
+    def _group(self, definitions: list[Any]) -> list[Any]:
+        return definitions
+
+    def _late_definitions(self, specs: Sequence[ToolSpec]) -> list[Any]:
+        return self._definitions(specs)
+
+    def _items(self, messages: Sequence[Message], at: int) -> list[Json]:
+        message = messages[at]
+        if isinstance(message, UserMessage):
+            return self._user(message.text)
+        if isinstance(message, ModelMessage):
+            reply = message.reply
+            is_own = reply.native and reply.origin == self.settings.origin
+            native = msgspec.json.decode(reply.native) if is_own else None
+            return self._assistant(message, self._ids(message, at), native)
+        asked = messages[at - 1]
+        assert isinstance(asked, ModelMessage)
+        return self._results(message, self._ids(asked, at - 1))
+
+    def _ids(self, message: ModelMessage, at: int) -> list[str]:
+        """An id that this provider might refuse gives way to one made from the call's position.
+
+        So does any id that looks like one of those, which is why none can collide.
+        """
+        is_own = message.reply.origin == self.settings.origin
+        return [
+            call.id
+            if ((is_own and call.id == call.provider_id) or self._legal_id.fullmatch(call.id))
+            and not _POSITIONAL_ID.fullmatch(call.id)
+            else positional_id(at, number)
+            for number, call in enumerate(message.calls)
+        ]
+
+    def _name(self, name: str) -> str:
+        """A legal name that depends on no other tool, so it is the same in every process."""
+        if self._legal_name.fullmatch(name):
+            return name
+        stem = re.sub("^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)
+        return f"{stem[:55]}_{zlib.crc32(name.encode(errors='replace')):08x}"
+
+    def _encode_at(self, messages: Sequence[Message], at: int) -> bytes:
+        return encode(self._items(messages, at))[1:-1]
+
+    def _offer(self, catalog: Catalog) -> tuple[list[Any], dict[str, str]]:
+        """The encoded definitions, and the tools' own names by their names on the wire."""
+        return catalog.derived(self._key, self._build_offer)
+
+    def _build_offer(self, specs: Sequence[ToolSpec]) -> tuple[list[Any], dict[str, str]]:
+        names: dict[str, str] = {}
+        for spec in specs:
+            if (other := names.setdefault(self._name(spec.name), spec.name)) != spec.name:
+                raise Failure(f"{other!r} and {spec.name!r} look alike to the model: rename one.")
+        return [Raw(encode(definition)) for definition in self._definitions(specs)], names
+
+    def _added(self, request: Request) -> list[ToolSpec]:
+        _, names = self._offer(request.tools)
+        return [spec for spec in request.added_tools if self._name(spec.name) not in names]
+
+    def _choice(self, request: Request) -> str:
+        """Either "auto", "none", "required" or a tool's name on the wire."""
+        choice = self.settings.tool_choice
+        if choice in ("auto", "none"):
+            return choice
+        if not request.may_force:
+            return "auto"
+        offered = [spec.name for spec in (*request.tools.specs, *request.added_tools)]
+        if choice in offered or (choice == "required" and offered):
+            return self._name(choice)
+        raise Failure(f"tool_choice={choice!r} cannot be met by the tools on offer: {offered}.")
+
+
+def positional_id(at: int, number: int) -> str:
+    """Nine letters and digits, which every provider accepts."""
+    return f"z{at:05x}{number:03x}"
