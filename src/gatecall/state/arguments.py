@@ -31,7 +31,7 @@ def parse_arguments(raw: str) -> Arguments:
     except ValueError as error:
         return _faulty(f"The arguments are not valid JSON: {_locate(raw, error)}.")
     if isinstance(values, dict):
-        if raw.count("{") + raw.count("[") > MAX_DEPTH and _is_too_deep(values):
+        if raw.count("{") + raw.count("[") > MAX_DEPTH and is_deeper(values, MAX_DEPTH):
             return _faulty(_TOO_DEEP)
         return Arguments(values, raw)
     if values is None:
@@ -57,9 +57,9 @@ def _locate(raw: str, error: ValueError) -> str:
     return str(error)
 
 
-def _is_too_deep(values: dict[str, Any]) -> bool:
-    level: list[Any] = [values]
-    for _ in range(MAX_DEPTH):
+def is_deeper(value: Any, levels: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(levels):
         level = [
             child
             for parent in level

@@ -1,0 +1,125 @@
+"""Reads a callable: its name, its documentation and the parameters that are still open."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from inspect import Parameter
+from types import FrameType, SimpleNamespace, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import docstring_parser
+
+from gatecall.tools.context import Context
+
+T = TypeVar("T")
+
+
+class Function:
+    """A function, method, partial, callable object or class, seen through its wrappers."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._layers = list(_peel(fn))
+        partials = [layer for layer in self._layers if isinstance(layer, partial)]
+        fixed = {name for layer in partials for name in layer.keywords}
+        body = target = self._layers[-1]
+        if inspect.isclass(target):
+            body = target.__init__
+        elif not inspect.isroutine(target):
+            body = inspect.unwrap(type(target).__call__)
+
+        self.name: str = (
+            getattr(fn, "__name__", None)
+            or getattr(target, "__name__", None)
+            or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(target).__name__).lower()
+        )
+        self.is_async = _is_async(self._layers)
+        self.is_generator = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
+        # What a partial has fixed is neither shown to the model nor open to it.
+        parameters = inspect.signature(fn).parameters.values()
+        self.parameters = [parameter for parameter in parameters if parameter.name not in fixed]
+        self.namespace = _defining_locals(body)
+        self._globals = getattr(body, "__globals__", {})
+
+        own = None if inspect.isclass(target) else body.__doc__
+        self.description, self.parameter_docs = _parse(
+            inspect.cleandoc(own or target.__doc__ or inspect.getdoc(target) or "")
+        )
+
+    def find(self, kind: type[T]) -> T | None:
+        """The outermost wrapper of this kind."""
+        return next((layer for layer in self._layers if isinstance(layer, kind)), None)
+
+    def annotation(self, parameter: Parameter) -> Any:
+        """Resolved one by one, so that a return type imported for type checkers only is fine."""
+        holder = SimpleNamespace(__annotations__={"type": parameter.annotation})
+        return get_type_hints(holder, self._globals, self.namespace, include_extras=True)["type"]
+
+    def takes_context(self, parameter: Parameter) -> bool:
+        try:
+            return _is_context(self.annotation(parameter))
+        except NameError:  # Its value's type, or Context itself, was imported for type checkers.
+            return bool(re.match(r"(gatecall\.)?Context\b", str(parameter.annotation)))
+
+
+def _peel(fn: Any) -> Iterator[Any]:
+    yield fn
+    if isinstance(fn, partial):
+        yield from _peel(fn.func)
+    elif not inspect.isclass(fn) and hasattr(fn, "__wrapped__"):
+        yield from _peel(fn.__wrapped__)
+
+
+def _is_async(layers: list[Any]) -> bool:
+    """The outermost real function decides: a sync wrapper may block, whatever it wraps."""
+    outermost = next(filter(inspect.isroutine, layers), type(layers[-1]).__call__)
+    return inspect.iscoroutinefunction(outermost)
+
+
+def _is_context(annotation: Any) -> bool:
+    origin = get_origin(annotation)
+    if origin in (Annotated, Union, UnionType):
+        return any(map(_is_context, get_args(annotation)))
+    return Context in (annotation, origin)
+
+
+def _defining_locals(body: Any) -> dict[str, Any]:
+    """The names around a nested function, which its postponed annotations may use."""
+    enclosing, nested, _ = getattr(body, "__qualname__", "").rpartition(".<locals>.")
+    names: dict[str, Any] = {}
+    frame: FrameType | None = sys._getframe() if nested else None
+    while frame:
+        inside = f"{enclosing}.<locals>.".startswith(f"{frame.f_code.co_qualname}.<locals>.")
+        if inside and frame.f_globals is getattr(body, "__globals__", None):
+            names = {**frame.f_locals, **names}
+        frame = frame.f_back
+    return names
+
+
+def _parse(docstring: str) -> tuple[str, dict[str, str]]:
+    """The description, and each parameter's text. No sentence meant for the model is lost."""
+    parsed = docstring_parser.parse(docstring)
+    parameters = {
+        name.strip(): " ".join(parameter.description.split())
+        for parameter in parsed.params
+        for name in parameter.arg_name.split(",")
+        if parameter.description
+    }
+    if not parameters:
+        return docstring, {}
+    parts = [(parsed.description or "").strip()]
+    parts += [
+        f"{section.args[0].capitalize()}: {section.description}"
+        for section in parsed.meta
+        if section.description and not isinstance(section, docstring_parser.DocstringParam)
+    ]
+    # The Google-style parser drops a paragraph that follows the sections without a heading.
+    parts += [
+        paragraph
+        for paragraph in docstring.split("\n\n")
+        if parsed.style is docstring_parser.DocstringStyle.GOOGLE
+        and not re.match(r"\s|[\w ]+:\n", paragraph)
+        and paragraph.partition("\n")[0] not in parts[0]
+    ]
+    return "\n\n".join(filter(None, parts)), parameters

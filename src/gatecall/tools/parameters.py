@@ -1,0 +1,122 @@
+"""From a call's JSON to a function's arguments, by a signature or by a raw JSON Schema."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from inspect import Parameter
+from typing import Annotated, Any, NotRequired
+
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+from typing_extensions import TypedDict
+
+from gatecall.state.arguments import Arguments
+from gatecall.tools.function import Function
+from gatecall.tools.schema import Schema, SchemaCheck
+from gatecall.tools.typed import UNUSABLE_TYPE, Typed
+
+_USE_JSON_TYPES = (
+    "Use a type that JSON can carry (str, int, a dataclass, ...), fix the value with "
+    "functools.partial, or pass it as context= and read it from a Context parameter."
+)
+
+
+class SignatureParameters:
+    """The parameters of a typed function. One that a model could not fill is an error."""
+
+    def __init__(self, function: Function) -> None:
+        self.context_names = [p.name for p in function.parameters if function.takes_context(p)]
+        self.positional = [p.name for p in function.parameters if p.kind is p.POSITIONAL_ONLY]
+        shown = [p for p in function.parameters if p.name not in self.context_names]
+        self._defaults = {p.name: p.default for p in shown if _has_plain_default(p)}
+        self._typed = _compile({p.name: _field(function, p) for p in shown}, function)
+        self.schema = self._typed.schema
+        for name, schema in self.schema["properties"].items():
+            if name in function.parameter_docs:
+                schema.setdefault("description", function.parameter_docs[name])
+            if self._defaults.get(name) is not None:
+                schema.update(_shown_default(self._defaults[name]))
+
+    def validate(self, arguments: Arguments) -> dict[str, Any]:
+        values: dict[str, Any] = self._typed.validate(arguments.values, arguments.text)
+        # A policy must see the amount that will be refunded, also when the model left it out.
+        for name, default in self._defaults.items():
+            values.setdefault(name, default)
+        return values
+
+
+class SchemaParameters:
+    """The properties of a raw JSON Schema, which means just what JSON Schema says."""
+
+    def __init__(self, name: str, schema: Schema, fn: Callable[..., Any]) -> None:
+        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+            raise ValueError(
+                f'Tool {name!r}: the schema must be a dict with "type": "object", since '
+                'arguments are passed by name. Put other types under "properties".'
+            )
+        self.schema: Schema = {"type": "object", **deepcopy(schema)}
+        try:
+            self._check = SchemaCheck(self.schema)
+        except ValueError as error:
+            raise ValueError(
+                f"Tool {name!r}: fix the schema, and keep any $ref inside it. "
+                f"{getattr(error, 'message', error)}"
+            ) from None
+        function = Function(fn)
+        self.context_names = [p.name for p in function.parameters if function.takes_context(p)]
+        self.positional: list[str] = []
+        self._defaults = {
+            p.name: p.default
+            for p in function.parameters
+            if _has_plain_default(p) and p.name in self.schema.get("properties", ())
+        }
+
+    def validate(self, arguments: Arguments) -> dict[str, Any]:
+        # The tool gets a copy, so that it cannot change the record of what it was asked.
+        return self._defaults | to_jsonable_python(self._check.conform(arguments.values))  # type: ignore[no-any-return]
+
+
+def _has_plain_default(parameter: Parameter) -> bool:
+    return parameter.default is not parameter.empty and not isinstance(parameter.default, FieldInfo)
+
+
+def _field(function: Function, parameter: Parameter) -> Any:
+    where = f"Tool {function.name!r}, parameter {parameter.name!r}"
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        raise TypeError(
+            f"{where}: a model cannot fill *args or **kwargs. Name each parameter, take a list "
+            "or a dict, or use Tool.from_schema."
+        )
+    if parameter.annotation is parameter.empty:
+        raise TypeError(f"{where}: add a type annotation, such as `{parameter.name}: str`.")
+    try:
+        annotation = function.annotation(parameter)
+    except (NameError, AttributeError) as error:
+        raise TypeError(
+            f"{where}: {error}. Define or import that type at module level, above the tool and "
+            "outside `if TYPE_CHECKING`."
+        ) from None
+    if isinstance(parameter.default, FieldInfo):
+        return Annotated[annotation, parameter.default]
+    return NotRequired[annotation] if _has_plain_default(parameter) else annotation
+
+
+def _compile(fields: dict[str, Any], function: Function) -> Typed:
+    try:
+        # A TypedDict takes any parameter name, where a pydantic model reserves some.
+        return Typed(TypedDict("Arguments", fields), function.namespace)  # type: ignore[operator]
+    except UNUSABLE_TYPE as error:
+        if len(fields) > 1:
+            for name, field in fields.items():  # Compiled alone, the culprit names itself.
+                _compile({name: field}, function)
+        cause = getattr(error, "message", str(error)).split(". ")[0].partition("\n")[0]
+        raise TypeError(
+            f"Tool {function.name!r}, parameter {', '.join(map(repr, fields))}: a model cannot "
+            f"supply this type ({cause}). {_USE_JSON_TYPES}"
+        ) from None
+
+
+def _shown_default(default: Any) -> Schema:
+    try:
+        return {"default": to_jsonable_python(default, inf_nan_mode="strings")}
+    except (PydanticSerializationError, ValueError):
+        return {}

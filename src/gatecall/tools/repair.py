@@ -1,0 +1,111 @@
+"""The only repairs made to arguments. Each changes how a value is written, never what it is."""
+
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from gatecall.state.arguments import MAX_DEPTH
+
+# Marks where a signature wants a Decimal. It is never shown to the model.
+DECIMAL_MARK = "x-decimal"
+
+Schema = dict[str, Any]
+
+_JSON_TYPES = {dict: "object", list: "array", bool: "boolean", int: "integer", float: "number"}
+_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def repair(value: Any, root: Schema, *, scalars: bool) -> Any:
+    """Decode each JSON string that stands where the schema takes its content but no string."""
+
+    def decode(item: Any, options: list[Schema]) -> Any:
+        wanted = {name for option in options for name in _types(option)}
+        if not isinstance(item, str) or not wanted or "string" in wanted:
+            return item
+        try:
+            decoded = _decode_exactly(item)
+        except (ValueError, RecursionError):
+            return item
+        found = "number" if isinstance(decoded, Decimal) else _JSON_TYPES.get(type(decoded))
+        fits = found in wanted or (found == "integer" and "number" in wanted)
+        return decoded if fits and (scalars or found in ("object", "array")) else item
+
+    return _walk(value, [root], root, lambda item, options: _settle(decode(item, options), options))
+
+
+def keep_decimals(text: str, root: Schema) -> Any:
+    """Decode JSON so that a number meant for a Decimal keeps its digits, as a string."""
+    return _walk(_decode_exactly(text), [root], root, _settle)
+
+
+def alternatives(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
+    """The plain schemas that `schema` stands for, through unions and local references."""
+    if not isinstance(schema, dict) or depth > 16:
+        return []
+    parts = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+    if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#"):
+        target: Any = root
+        for step in reference.split("/")[1:]:
+            target = target.get(step) if isinstance(target, dict) else None
+        parts.append(target)
+    own = [schema] if not parts or schema.keys() & {"type", "properties", DECIMAL_MARK} else []
+    return own + [option for part in parts for option in alternatives(part, root, depth + 1)]
+
+
+def all_alternatives(schemas: list[Any], root: Schema) -> list[Schema]:
+    # Without repeats, or a recursive union would double the options at every level.
+    return list({id(o): o for schema in schemas for o in alternatives(schema, root)}.values())
+
+
+def members(value: Any, options: list[Schema]) -> Iterator[tuple[str | int, Any, list[Any]]]:
+    """Each key or index of a container, with its item and the schemas that may apply to that."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield key, item, [_member(option, key) for option in options]
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield index, item, [_element(option, index) for option in options]
+
+
+def _settle(item: Any, options: list[Schema]) -> Any:
+    if not isinstance(item, Decimal):
+        return item
+    return str(item) if any(DECIMAL_MARK in option for option in options) else float(item)
+
+
+def _types(schema: Schema) -> list[str]:
+    """A schema that names no type, and lists no values that imply one, takes strings too."""
+    if declared := schema.get("type"):
+        return [declared] if isinstance(declared, str) else list(declared)
+    return [_JSON_TYPES.get(type(value), "string") for value in schema.get("enum", [""])]
+
+
+def _walk(
+    value: Any,
+    schemas: list[Any],
+    root: Schema,
+    visit: Callable[[Any, list[Schema]], Any],
+    depth: int = 0,
+) -> Any:
+    if depth > MAX_DEPTH:  # Only a decoded string can be this deep, and validation refuses it.
+        return "(nested too deeply)"
+    options = all_alternatives(schemas, root)
+    value = visit(value, options)
+    if not isinstance(value, dict | list):
+        return value
+    items = {
+        step: _walk(item, inner, root, visit, depth + 1)
+        for step, item, inner in members(value, options)
+    }
+    return items if isinstance(value, dict) else list(items.values())
+
+
+def _member(schema: Schema, key: str) -> Any:
+    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
+
+
+def _element(schema: Schema, index: int) -> Any:
+    prefix = schema.get("prefixItems", ())
+    return prefix[index] if index < len(prefix) else schema.get("items")

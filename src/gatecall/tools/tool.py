@@ -1,0 +1,211 @@
+"""A tool is a function with its schema and its effect. A mistake in it fails at definition."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import update_wrapper
+from types import MethodType
+from typing import Any, Concatenate, Generic, Literal, TypedDict, Unpack, get_args, overload
+
+from typing_extensions import ParamSpec, TypeVar
+
+from gatecall.state.values import Effect, ToolSpec
+from gatecall.tools.context import Context
+from gatecall.tools.function import Function
+from gatecall.tools.limits import Rate, Slots
+from gatecall.tools.parameters import SchemaParameters, SignatureParameters
+
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
+Q = ParamSpec("Q")
+S = TypeVar("S")
+
+RunIn = Literal["thread", "process", "caller"]
+
+
+class Options(TypedDict, total=False):
+    """How a tool is gated and run.
+
+    Attributes:
+        effect: What it does to the world: "read", "write" (the default) or "irreversible".
+        idempotent: Running it again under the same `ctx.idempotency_key` changes nothing more.
+        untrusted: Its results may hold text that an attacker wrote.
+        timeout: Seconds for one attempt; 120 by default, None for no limit.
+        retries: Further attempts after a failure. For reads and idempotent tools only.
+        rate: Starts per second, or a text such as "30/minute", across all runs.
+        concurrency: How many calls may run at once, across all runs.
+        run_in: "thread" (the default for sync tools), "process" or "caller".
+        memory_mb: A cap on the memory of a tool that runs in a process.
+    """
+
+    effect: Effect
+    idempotent: bool
+    untrusted: bool
+    timeout: float | None
+    retries: int
+    rate: float | str | None
+    concurrency: int | None
+    run_in: RunIn | None
+    memory_mb: int | None
+
+
+class Tool(Generic[P, R]):
+    """Made by `tool` or `Tool.from_schema`. Calling it calls the function, with no gate."""
+
+    def __init__(
+        self,
+        fn: Callable[P, R],
+        spec: ToolSpec,
+        parameters: SignatureParameters | SchemaParameters,
+        options: Options,
+        *,
+        is_async: bool,
+        needs_instance: bool = False,
+    ) -> None:
+        update_wrapper(self, fn, updated=())
+        self.fn = fn
+        self.spec = spec
+        self.name, self.description, self.schema = spec.name, spec.description, spec.schema
+        self.parameters = parameters
+        self.options = options
+        self.is_async = is_async
+        self.needs_instance = needs_instance
+        self.effect: Effect = options.get("effect", "write")
+        self.idempotent = options.get("idempotent", False)
+        self.untrusted = options.get("untrusted", False)
+        self.timeout = options.get("timeout", 120.0)
+        self.retries = options.get("retries", 0)
+        self.run_in = options.get("run_in") or (None if is_async else "thread")
+        self.memory_mb = options.get("memory_mb")
+        if fault := self._fault():
+            raise ValueError(f"Tool {self.name!r}: {fault}")
+        self.rate = None if (rate := options.get("rate")) is None else Rate(rate)
+        self.slots = Slots(count) if (count := options.get("concurrency")) else None
+
+    @staticmethod
+    def from_schema(
+        name: str,
+        description: str,
+        schema: dict[str, Any],
+        fn: Callable[Q, S],
+        **options: Unpack[Options],
+    ) -> "Tool[Q, S]":
+        """A tool that calls `fn(**arguments)` once they are valid against `schema`."""
+        parameters = SchemaParameters(name, schema, fn)
+        spec = ToolSpec(name, description, parameters.schema)
+        return Tool(fn, spec, parameters, options, is_async=_read(fn).is_async)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.fn(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> "Tool[P, R]": ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, Q], R]", instance: object, owner: type
+    ) -> "Tool[Q, R]": ...
+    def __get__(self, instance: object, owner: type) -> "Tool[..., R]":
+        if instance is None or not self.needs_instance:
+            return self
+        bound: Any = copy(self)
+        bound.fn = bound.__wrapped__ = MethodType(self.fn, instance)
+        bound.needs_instance = False
+        return bound  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name} ({self.effect})>"
+
+    def bind(self, values: Mapping[str, Any], context: Context) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments of a call with these validated values."""
+        keywords = {**values, **dict.fromkeys(self.parameters.context_names, context)}
+        return [keywords.pop(name) for name in self.parameters.positional], keywords
+
+    def _fault(self) -> str | None:
+        concurrency = self.options.get("concurrency")
+        if unknown := self.options.keys() - Options.__optional_keys__:
+            return f"{min(unknown)}= is not an option. Use {', '.join(Options.__annotations__)}."
+        if not isinstance(self.name, str) or not self.name.strip() or self.name == "<lambda>":
+            return 'it needs a name. Pass name="..." to tool().'
+        if self.effect not in get_args(Effect):
+            return f'effect={self.effect!r}: use "read", "write" or "irreversible".'
+        if self.run_in not in (None, *get_args(RunIn)):
+            return f'run_in={self.run_in!r}: use "thread", "process" or "caller".'
+        if self.timeout is not None and not self.timeout > 0:
+            return "timeout must be above 0 seconds, or None for no limit."
+        if not isinstance(self.retries, int) or self.retries < 0:
+            return "retries must be a whole number from 0 up."
+        if self.retries and self.effect != "read" and not self.idempotent:
+            return (
+                'a retry could repeat its side effect. Declare effect="read" or '
+                "idempotent=True if that is so, or remove retries=."
+            )
+        if concurrency is not None and (not isinstance(concurrency, int) or concurrency < 1):
+            return "concurrency must be a whole number from 1 up."
+        if self.memory_mb is not None and self.run_in != "process":
+            return 'memory_mb needs run_in="process".'
+        return None
+
+
+@overload
+def tool(
+    fn: Callable[P, R],
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[Options],
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    fn: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[Options],
+) -> Any:
+    """Make a tool of a typed function, or a variant of a tool. See `Options` for the options."""
+    if fn is None:
+        return lambda fn: tool(fn, name=name, description=description, **options)
+    function = _read(fn)
+    needs_instance = False
+    # A partial or a decorator around a tool must not shed its effect.
+    if inner := function.find(Tool):
+        name = inner.name if name is None else name
+        description = inner.description if description is None else description
+        options = inner.options | options
+    if isinstance(fn, Tool):
+        parameters, needs_instance, fn = fn.parameters, fn.needs_instance, fn.fn
+    else:
+        if needs_instance := _is_unbound_method(function):
+            del function.parameters[0]
+        parameters = SignatureParameters(function)
+    spec = ToolSpec(
+        function.name if name is None else name,
+        function.description if description is None else description,
+        parameters.schema,
+    )
+    return Tool(
+        fn, spec, parameters, options, is_async=function.is_async, needs_instance=needs_instance
+    )
+
+
+def _read(fn: Callable[..., Any]) -> Function:
+    if not callable(fn):
+        raise TypeError(
+            f"A tool must be a function, not {fn!r:.80}. Pass the function itself, without "
+            'calling it; options go by keyword, as in @tool(name="...").'
+        )
+    function = Function(fn)
+    if function.is_generator:
+        raise TypeError(
+            f"Tool {function.name!r} is a generator, but a call has one result. Return a list, "
+            "and report progress with ctx.progress()."
+        )
+    return function
+
+
+def _is_unbound_method(function: Function) -> bool:
+    first = next(iter(function.parameters), None)
+    return bool(first and first.name == "self" and first.annotation is inspect.Parameter.empty)
