@@ -1,0 +1,1 @@
+"""Everything between a request for a call and its result. Nothing reaches a tool around it."""

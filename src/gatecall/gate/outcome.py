@@ -1,0 +1,136 @@
+"""What became of one attempt at a tool, in words for the model and for the developer."""
+
+import inspect
+import os
+import re
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, NamedTuple
+
+from gatecall.state.errors import ToolError
+from gatecall.state.text import as_text, encodable
+from gatecall.state.values import Image
+
+_ABOUT_THE_REQUEST = (ToolError, ValueError, LookupError, ArithmeticError)
+
+# HTTP, database and RPC clients have timeout and connection errors of their own, which share no
+# base class with Python's. They do share these words.
+_LOST_CONTACT = re.compile(
+    "Timeout|TimedOut|DeadlineExceeded|Disconnect|IncompleteRead|Connection(Closed|Failure|Lost)|"
+    "^(Cancelled|Interface|Operational|Rpc|SSL|URL)Error|"
+    "(ChunkedEncoding|ClientPayload|Connect|Connection|Network|Protocol|Transport)(Error|Exception)"
+)
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(PASS|AUTH|DSN)$|_PWD")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/]{1,500}(?=@)")
+_URL_SECRET = re.compile(
+    r"(?i)([?&][\w-]{0,30}(?:key|token|secret|password|sig\w{0,6})=)[^\s&'\"]+"
+)
+
+
+class Returned(NamedTuple):
+    text: str
+    images: tuple[Image, ...] = ()
+    is_error: bool = False
+
+
+class Failed(NamedTuple):
+    """
+    Attributes:
+        text: For the model.
+        error: For the developer.
+        uncertain: A side effect may have happened all the same.
+        retryable: Another attempt might go better.
+        frames: For the log. They hold no message and no source text, where secrets can be.
+    """
+
+    text: str
+    error: str
+    uncertain: bool = False
+    retryable: bool = False
+    frames: str = ""
+
+
+Outcome = Returned | Failed
+
+
+def outcome_of(call: Callable[[], Any]) -> Outcome | Awaitable[Any]:
+    """Call a tool. Only Ctrl-C gets out: even `sys.exit()` in a tool is just its failure."""
+    try:
+        value = call()
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return failed(error)
+    return value if inspect.isawaitable(value) else returned(value)
+
+
+async def settled(outcome: Outcome | Awaitable[Any]) -> Outcome:
+    if isinstance(outcome, Outcome):
+        return outcome
+    try:
+        value = await outcome
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        return failed(error)
+    return returned(value)
+
+
+def returned(value: Any) -> Returned:
+    try:
+        if isinstance(value, Image):
+            value = [value]
+        if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
+            texts = [as_text(item) for item in value if not isinstance(item, Image)]
+            images = tuple(item for item in value if isinstance(item, Image))
+            return Returned("\n".join(texts) or f"{len(images)} image(s) attached.", images)
+        if isinstance(value, dict) and value.get("error"):
+            return Returned(mask(as_text(value)), is_error=True)
+        return Returned(as_text(value))
+    except Exception as error:
+        # Not a failure: the work is done, and a model that heard otherwise would do it again.
+        return Returned(
+            f"The tool ran, but its result ({type(value).__name__}) could not be written as JSON "
+            f"({type(error).__name__}). Do not run it again for that reason."
+        )
+
+
+def failed(error: BaseException) -> Failed:
+    kind = type(error).__name__
+    # Unlike str(), this survives an exception whose __str__ raises.
+    _, _, message = "".join(traceback.format_exception_only(error)).partition(": ")
+    detail = mask(encodable(f"{kind}: {message.strip()}")) if message else kind
+    about_request = isinstance(error, _ABOUT_THE_REQUEST)
+    uncertain = any(map(_lost_contact, _chain(error, set())))
+    frames = "".join(
+        f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    )
+    text = detail if about_request else f"The tool failed with {kind}."
+    return Failed(text, detail, uncertain, uncertain or not about_request, frames + kind)
+
+
+def mask(text: str) -> str:
+    """Hide URL credentials, and the values of environment variables that are named as secrets."""
+    secrets = [
+        v for name, v in os.environ.items() if len(v) >= 6 and _SECRET_NAME.search(name.upper())
+    ]
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return _URL_SECRET.sub(r"\1***", _URL_CREDENTIALS.sub("***", text))
+
+
+def _lost_contact(error: BaseException) -> bool:
+    if type(error).__module__ == "sqlite3":  # Its OperationalError is never about a connection.
+        return False
+    return any(_LOST_CONTACT.search(kind.__name__) for kind in type(error).__mro__)
+
+
+def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
+    """The error and all behind it: a timeout is still one when a client library wraps it."""
+    if error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        for behind in (error.__cause__, error.__context__, *grouped):
+            yield from _chain(behind, seen)

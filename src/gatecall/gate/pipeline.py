@@ -1,0 +1,269 @@
+"""The gate: check, judge, ask, admit, record the start, execute, shape the result.
+
+Invariants: a tool runs only with valid arguments, under a verdict given just before it starts,
+and after its start is committed. A side effect runs alone, after every call before it. A call
+leaves with exactly one result, or stays open because a person has yet to decide.
+"""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from gatecall.gate import budget, large
+from gatecall.gate.check import Refused, Valid, check
+from gatecall.gate.execution import Execution, shortest
+from gatecall.gate.outcome import Outcome
+from gatecall.gate.rules import Rules
+from gatecall.gate.shape import finished, interrupted
+from gatecall.gate.threads import in_thread
+from gatecall.gate.verdict import Allow, Ask, CheckedCall, Deny, Guard, Verdict, consult, judge
+from gatecall.journal.recorder import Recorder
+from gatecall.state.call import Call
+from gatecall.state.conversation import SideEffect
+from gatecall.state.events import (
+    CallDecided,
+    CallFinished,
+    CallProgress,
+    CallStarted,
+    CallWaiting,
+    ToolsAdded,
+)
+from gatecall.state.run import denial
+from gatecall.state.values import CallStatus
+from gatecall.tools.context import Context
+from gatecall.tools.tool import Tool
+
+_MAX_QUEUE_SECONDS = 600
+
+
+class Pipeline:
+    """The gate of one run. `exhausted` is the reason, once a call was refused by the budget."""
+
+    def __init__(self, rules: Rules, recorder: Recorder, context: Any) -> None:
+        self.exhausted: str | None = None
+        self._rules = rules
+        self._recorder = recorder
+        self._record = recorder.record
+        self._state = recorder.run.state
+        self._context = context
+        self._one_question_at_a_time = asyncio.Lock()
+
+    async def settle(self) -> None:
+        """Take the last reply's calls as far as they can go without a person."""
+        calls = self._state.round_calls
+        valid = {
+            call.id: passed for call in calls if call.is_open and (passed := self._check(call))
+        }
+        blocked = False
+        setback: Call | None = None
+        for batch in self._batches(calls):
+            ready = [(call, valid[call.id]) for call in batch if call.is_open]
+            if blocked:
+                for call, passed in ready:
+                    await self._surface(call, passed)
+            elif len(ready) == 1:
+                await self._pass(*ready[0], setback)
+            elif ready:
+                async with asyncio.TaskGroup() as reads:
+                    for call, passed in ready:
+                        reads.create_task(self._pass(call, passed, setback))
+            blocked = blocked or any(call.is_open for call in batch)
+            setback = setback or next(filter(self._is_setback, batch), None)
+
+    def offer_reader(self) -> None:
+        if not self._has_reader():
+            self._record(ToolsAdded((large.reader().spec,)))
+
+    def _check(self, call: Call) -> Valid | None:
+        tools = self._rules.tools
+        if call.name == large.READER and self._has_reader():
+            tools = {large.READER: large.reader()}
+        checked = check(call, self._state.replies[-1], tools, self._rules.offered)
+        if isinstance(checked, Refused):
+            self._close(call, "invalid", checked.text, checked.error)
+            return None
+        return checked
+
+    def _batches(self, calls: list[Call]) -> Iterator[list[Call]]:
+        """Neighbouring reads go together, and each side effect alone."""
+        for are_reads, group in groupby(calls, lambda call: self._effect(call) == "read"):
+            batch = list(group)
+            yield from [batch] if are_reads else ([call] for call in batch)
+
+    async def _pass(self, call: Call, valid: Valid, setback: Call | None) -> None:
+        tool = valid.tool
+        checked = self._view(call, valid)
+        if not await self._admit(call, checked, setback if tool.effect != "read" else None):
+            return
+        if not await self._wait_for_turn(call, tool):
+            return
+        execution = Execution(tool, valid.values, checked.ctx, self._recorder)
+        try:
+            # Time has passed if a person or a limit was waited for, so the policy speaks again.
+            waited = call.approved or tool.rate or tool.slots
+            if not waited or await self._admit(call, checked, None):
+                await self._execute(call, checked, tool, execution)
+        finally:
+            if tool.slots:
+                execution.when_over(tool.slots.release)
+
+    async def _admit(self, call: Call, checked: CheckedCall, setback: Call | None) -> bool:
+        """Whether the call may start. If not, it is closed, or left waiting for a person."""
+        verdict = await self._judge(checked)
+        if isinstance(verdict, Deny):
+            return self._close(call, "denied", denial(verdict.reason), verdict.reason)
+        if isinstance(verdict, Allow) and call.reason is not None:
+            verdict = Ask(call.reason)  # Resuming under a laxer policy answers no question.
+        if setback and not call.approved:
+            why = f"The earlier {setback.name} call did not succeed."
+            if isinstance(verdict, Allow) or not self._rules.approver or self._assumes_yes(verdict):
+                return self._close(
+                    call, "skipped", f"Not run. {why} Ask again if it is still right."
+                )
+            verdict = Guard(f"{why} {verdict.reason}")
+        if self._state.dry_run and checked.effect != "read":
+            note = f" It would need approval. {verdict.reason}" if isinstance(verdict, Ask) else ""
+            return self._close(call, "skipped", f"Dry run: this call was noted, not run.{note}")
+        if not self._is_within_budget(call):
+            return False
+        if isinstance(verdict, Ask) and not call.approved:
+            return await self._ask(call, checked, verdict)
+        return True
+
+    async def _judge(self, checked: CheckedCall) -> Verdict:
+        checked.after_untrusted = self._state.conversation.read_untrusted
+        # The reader shows only what the gate has already let through.
+        policy = None if checked.name == large.READER else self._rules.policy
+        return await judge(checked, policy, self._state.conversation)
+
+    async def _surface(self, call: Call, valid: Valid) -> None:
+        """Behind a waiting call nothing runs, but all questions reach the person together."""
+        if call.reason is None and not (self._state.dry_run and valid.tool.effect != "read"):
+            verdict = await self._judge(self._view(call, valid))
+            if isinstance(verdict, Ask) and not self._assumes_yes(verdict):
+                self._record(CallWaiting(call.id, verdict.reason, valid.validated))
+
+    async def _ask(self, call: Call, checked: CheckedCall, verdict: Ask) -> bool:
+        async with self._one_question_at_a_time:
+            if call.reason != verdict.reason:
+                self._record(CallWaiting(call.id, verdict.reason, checked.validated))
+            if self._assumes_yes(verdict):
+                answer = True
+            elif self._rules.approver:
+                await self._recorder.commit()
+                checked.reason = verdict.reason
+                answer = await consult("approver", self._call_approver, checked, bool | Deny)
+            else:
+                return False
+        reason = answer.reason if isinstance(answer, Deny) else ""
+        self._record(CallDecided(call.id, answer is True, reason))
+        return answer is True or self._close(call, "denied", denial(reason), reason or None)
+
+    def _call_approver(self, checked: CheckedCall) -> Any:
+        """A sync approver may block on a person, so it stays off the event loop."""
+        approver: Any = self._rules.approver
+        if inspect.iscoroutinefunction(approver):
+            return approver(checked)
+        submit = self._recorder.caller.submit or in_thread
+        return asyncio.wrap_future(
+            submit(partial(contextvars.copy_context().run, approver, checked))
+        )
+
+    async def _wait_for_turn(self, call: Call, tool: Tool) -> bool:
+        if not (tool.slots or tool.rate):
+            return True
+        holding = False
+        try:
+            async with asyncio.timeout(
+                shortest(_MAX_QUEUE_SECONDS, budget.seconds_left(self._state))
+            ):
+                if tool.slots:
+                    await tool.slots.acquire()
+                    holding = True
+                if tool.rate:
+                    await tool.rate.wait()
+        except BaseException as error:
+            if holding and tool.slots:
+                tool.slots.release()
+            if not isinstance(error, TimeoutError):
+                raise
+            busy = "Not run: the tool is at its rate or concurrency limit."
+            return self._is_within_budget(call) and self._close(call, "skipped", busy)
+        return True
+
+    async def _execute(
+        self, call: Call, checked: CheckedCall, tool: Tool, execution: Execution
+    ) -> None:
+        key = checked.ctx.idempotency_key
+        self._record(CallStarted(call.id, tool.effect, checked.validated, key, tool.untrusted))
+        try:
+            # Commit first: after a crash, a start without a result means "may have run".
+            await self._recorder.commit()
+        except BaseException:
+            self._close(call, "skipped", "Not run: the run ended just before this call.")
+            raise
+        try:
+            # Cutting a side effect short would trade a late answer for an unknown outcome.
+            is_read = tool.effect == "read"
+            await execution.run(lambda: budget.seconds_left(self._state) if is_read else None)
+        finally:
+            self._finish(call, checked, execution.outcome or interrupted())
+
+    def _finish(self, call: Call, checked: CheckedCall, outcome: Outcome) -> None:
+        event = finished(checked, outcome, self._rules.on_result, call.handle)
+        if event.full_result is not None:
+            self.offer_reader()
+        self._record(event)
+
+    def _close(self, call: Call, status: CallStatus, text: str, error: str | None = None) -> bool:
+        """Finish a call that did not run. Returns False, for a step that says whether to go on."""
+        self._record(CallFinished(call.id, status, text, error or text))
+        return False
+
+    def _is_within_budget(self, call: Call) -> bool:
+        if reason := budget.stops_call(self._state):
+            self.exhausted = reason
+            return self._close(call, "skipped", f"Not run. {reason}")
+        return True
+
+    def _is_setback(self, call: Call) -> bool:
+        """Whether later side effects in the reply may rest on something that did not happen."""
+        if (
+            call.is_open
+            or call.status == "ok"
+            or (self._state.dry_run and call.status == "skipped")
+        ):
+            return False
+        mattered = call.reason is not None or self._effect(call) == "irreversible"
+        return mattered or call.status == "unknown"
+
+    def _view(self, call: Call, valid: Valid) -> CheckedCall:
+        conversation = self._state.conversation
+        effect = SideEffect(call.name, valid.validated)
+        keys = (
+            each.idempotency_key for each in conversation.unknown.values() if each.effect == effect
+        )
+        value = conversation.full_results if call.name == large.READER else self._context
+        progress = partial(self._report_progress, asyncio.get_running_loop(), call)
+        ctx = Context(value, self._state.run_id, call.id, next(keys, call.id), progress)
+        return CheckedCall(
+            call.id, call.name, valid.values, valid.validated, valid.tool.effect, ctx, False
+        )
+
+    def _report_progress(self, loop: asyncio.AbstractEventLoop, call: Call, message: str) -> None:
+        if (emit := self._recorder.caller.emit) and call.is_open:
+            loop.call_soon_threadsafe(emit, CallProgress(call.id, str(message)))
+
+    def _assumes_yes(self, verdict: Ask) -> bool:
+        return self._rules.assume_yes and not isinstance(verdict, Guard)
+
+    def _effect(self, call: Call) -> str:
+        tool = self._rules.tools.get(call.name)
+        return tool.effect if tool else "read"
+
+    def _has_reader(self) -> bool:
+        return any(spec.name == large.READER for spec in self._state.conversation.added_tools)

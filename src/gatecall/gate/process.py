@@ -1,0 +1,172 @@
+"""Runs one call in a fresh interpreter, which can be killed with all that it started.
+
+The tool travels by value, so it may live in a script with no `__main__` guard. Only JSON comes
+back: the parent never unpickles what a crashing or misbehaving child wrote.
+"""
+
+import asyncio
+import io
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import IO, Any, cast
+
+import cloudpickle  # type: ignore[import-untyped]
+import msgspec
+import psutil
+
+from gatecall.gate.outcome import Failed, Outcome, Returned, failed, outcome_of, settled
+from gatecall.tools.context import Context
+from gatecall.tools.tool import Tool
+
+_BOOT = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    f"from {__name__} import serve; serve()"
+)
+
+
+class _Report(msgspec.Struct, omit_defaults=True):
+    """From the child. An empty one says that it is ready."""
+
+    progress: str | None = None
+    returned: Returned | None = None
+    failed: Failed | None = None
+
+
+class Child:
+    """`load` and `run` block, and `close` makes them return."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self._orders = cast(IO[bytes], self._process.stdin)
+        self._reports = cast(IO[bytes], self._process.stdout)
+        self._returned = False
+
+    def load(
+        self, fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], memory_mb: int | None
+    ) -> Outcome:
+        """Hand the call over. After a failure here, the tool has not run."""
+        call = fn, [*map(_detach, args)], {name: _detach(value) for name, value in kwargs.items()}
+        try:
+            order = pickle.dumps(sys.path) + pickle.dumps((_pickle(call), memory_mb))
+        except Exception as error:
+            return Failed(
+                "The tool could not be started.",
+                f"The tool, or a global or context that it uses, cannot be pickled ({error}). "
+                'Create that object inside the tool, or use run_in="thread".',
+            )
+        outcome = self._exchange(order, lambda message: None)
+        return outcome._replace(uncertain=False) if isinstance(outcome, Failed) else outcome
+
+    def run(self, progress: Callable[[str], None]) -> Outcome:
+        outcome = self._exchange(b"\n", progress)
+        self._returned = isinstance(outcome, Returned)
+        return outcome
+
+    def close(self) -> None:
+        """What a tool started outlives it only if it returned."""
+        if not self._returned:
+            _kill_tree(self._process.pid)
+        threading.Thread(target=self._reap, daemon=True).start()
+
+    def _reap(self) -> None:
+        self._process.wait()
+        with suppress(OSError), self._reports:
+            self._orders.close()
+
+    def _exchange(self, order: bytes, progress: Callable[[str], None]) -> Outcome:
+        with suppress(OSError, ValueError):
+            self._orders.write(order)
+            self._orders.flush()
+            for line in self._reports:
+                report = msgspec.json.decode(line, type=_Report)
+                if report.progress is None:
+                    return report.failed or report.returned or Returned("ready")
+                progress(report.progress)
+        code = self._process.wait()
+        how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        text = f"The tool's process died ({how})."
+        return Failed(text, text, uncertain=True, retryable=True)
+
+
+def serve() -> None:
+    """The child's whole life."""
+    reports = os.fdopen(os.dup(1), "wb")
+    orders = os.fdopen(os.dup(0), "rb")
+    payload, memory_mb = pickle.load(sys.stdin.buffer)
+    os.dup2(2, 1)  # What the tool prints or reads must not mix with the reports and orders.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def report(**fields: Any) -> None:
+        reports.write(msgspec.json.encode(_Report(**fields)) + b"\n")
+        reports.flush()
+
+    def attach(value: Any) -> Any:
+        if isinstance(value, Context):
+            return replace(value, progress=lambda message: report(progress=str(message)))
+        return value
+
+    def die_with_parent() -> None:
+        orders.read()
+        _kill_tree(os.getpid())
+
+    try:
+        fn, args, kwargs = pickle.loads(payload)
+        args, kwargs = [*map(attach, args)], {name: attach(v) for name, v in kwargs.items()}
+        report()
+        if not orders.readline():
+            return
+        threading.Thread(target=die_with_parent, daemon=True).start()
+        if memory_mb:
+            import resource
+
+            resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))
+        outcome = outcome_of(lambda: fn(*args, **kwargs))
+        if not isinstance(outcome, Outcome):
+            outcome = asyncio.run(settled(outcome))
+    except Exception as error:
+        outcome = failed(error)
+    sys.stdout.flush()
+    report(**{"failed" if isinstance(outcome, Failed) else "returned": outcome})
+    os._exit(0)  # A thread that the tool left behind must not keep the process alive.
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Tool):  # One tool calls another: only its function is needed.
+            return partial, (value.fn,)
+        return super().reducer_override(value)
+
+
+def _pickle(value: Any) -> bytes:
+    _Pickler(buffer := io.BytesIO()).dump(value)
+    return buffer.getvalue()
+
+
+def _detach(value: Any) -> Any:
+    return replace(value, progress=print) if isinstance(value, Context) else value
+
+
+def _kill_tree(pid: int) -> None:
+    """Descendants may have left the process group, and orphans have left the tree."""
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                descendant.kill()
+    with suppress(OSError):
+        if sys.platform == "win32":
+            os.kill(pid, signal.SIGTERM)
+        else:
+            os.killpg(pid, signal.SIGKILL)

@@ -1,0 +1,46 @@
+"""The gate's last step: an outcome becomes the one result that the model gets."""
+
+import logging
+
+from gatecall.gate.large import MAX_RESULT_CHARACTERS, READER, preview
+from gatecall.gate.outcome import Failed, Outcome, Returned, failed
+from gatecall.gate.rules import ResultHook
+from gatecall.gate.verdict import CheckedCall
+from gatecall.state.events import CallFinished
+from gatecall.state.text import as_text
+from gatecall.state.values import CallStatus
+
+logger = logging.getLogger("gatecall")
+
+_MAY_HAVE_HAPPENED = (
+    "Its outcome is unknown: it may or may not have taken effect. Check before doing it again."
+)
+
+
+def finished(
+    call: CheckedCall, outcome: Outcome, hook: ResultHook | None, handle: str
+) -> CallFinished:
+    status: CallStatus
+    text, images = outcome.text, outcome.images if isinstance(outcome, Returned) else ()
+    if hook and call.name != READER:
+        try:
+            if (changed := hook(call, text)) is not None:
+                text = as_text(changed)
+        except Exception as error:
+            # The hook may be what keeps a secret from the model, so nothing passes without it.
+            logger.warning("on_result failed for %s:\n%s", call.name, failed(error).frames)
+            text, images = "The tool ran, but its result is withheld.", ()
+    if isinstance(outcome, Returned):
+        status, detail = ("error", text) if outcome.is_error else ("ok", None)
+    elif outcome.uncertain and call.effect != "read":
+        status, text, detail = "unknown", f"{text} {_MAY_HAVE_HAPPENED}", outcome.error
+    else:
+        status, detail = "error", outcome.error
+    if len(text) > MAX_RESULT_CHARACTERS:
+        return CallFinished(call.id, status, preview(text, handle), detail, text, images)
+    return CallFinished(call.id, status, text, detail, None, images)
+
+
+def interrupted() -> Failed:
+    text = "The tool was interrupted while it ran."
+    return Failed(text, text, uncertain=True)

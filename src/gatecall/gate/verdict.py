@@ -1,0 +1,120 @@
+"""Whether a valid call may run: the policy's word, then the rules that hold without one."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from gatecall.gate.outcome import failed
+from gatecall.state.conversation import Conversation, SideEffect
+from gatecall.state.values import Effect
+from gatecall.tools.context import Context
+
+logger = logging.getLogger("gatecall")
+
+FREE_REPEATS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Allow:
+    """Lifts the approval that the effect needs; after untrusted content, only if it says so."""
+
+    _: KW_ONLY
+    after_untrusted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    reason: str = "The policy asks for approval."
+
+
+@dataclass(frozen=True, slots=True)
+class Deny:
+    reason: str = "The policy does not allow it."
+
+
+@dataclass(frozen=True, slots=True)
+class Guard(Ask):
+    """Only a decision on this very call lifts it."""
+
+
+@dataclass(slots=True)
+class CheckedCall:
+    """A call with valid arguments, as a policy and an approver see it.
+
+    Attributes:
+        arguments: The Python values that the tool will get, defaults included.
+        validated: The same as JSON values.
+        ctx: As the tool will get it. `ctx.value`, or `context`, is the run's context.
+        after_untrusted: Whether untrusted content has been read in this conversation.
+        reason: For an approver, why it is asked.
+    """
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    validated: dict[str, Any] = field(repr=False)
+    effect: Effect
+    ctx: Context = field(repr=False)
+    after_untrusted: bool
+    reason: str = ""
+
+    @property
+    def context(self) -> Any:
+        return self.ctx.value
+
+
+Verdict = Allow | Ask | Deny
+Policy = Callable[[CheckedCall], Verdict | Awaitable[Verdict | None] | None]
+Approver = Callable[[CheckedCall], bool | Deny | Awaitable[bool | Deny]]
+
+_ALLOW = Allow()
+
+
+async def judge(call: CheckedCall, policy: Policy | None, conversation: Conversation) -> Verdict:
+    said = await consult("policy", policy, call, (Verdict, type(None))) if policy else None
+    if isinstance(said, Deny):
+        return said
+    guards: list[str] = []
+    reasons = [said.reason] if isinstance(said, Ask) else []
+    if call.effect != "read":
+        guards = _guards(call, conversation)
+        if call.effect == "irreversible" and said is None:
+            reasons.append("It cannot be undone.")
+        if call.after_untrusted and not (isinstance(said, Allow) and said.after_untrusted):
+            reasons.append("Untrusted content was read earlier, and may have prompted this call.")
+    if guards:
+        return Guard(" ".join(guards + reasons))
+    return Ask(" ".join(reasons)) if reasons else _ALLOW
+
+
+async def consult(
+    role: str, decide: Callable[[CheckedCall], Any], call: CheckedCall, answers: Any
+) -> Any:
+    """Ask the user's code. Whatever goes wrong there denies the call."""
+    try:
+        answer = decide(call)
+        while inspect.isawaitable(answer):
+            answer = await answer
+    except Exception as error:
+        logger.warning("The %s failed, so %s is denied:\n%s", role, call.name, failed(error).frames)
+        return Deny(f"The {role} failed with {type(error).__name__}.")
+    if not isinstance(answer, answers):
+        expected = "Allow(), Ask(), Deny() or None" if role == "policy" else "True or False"
+        reason = f"The {role} returned a {type(answer).__name__}, not {expected}."
+        logger.warning("%s is denied. %s", call.name, reason)
+        return Deny(reason)
+    return answer
+
+
+def _guards(call: CheckedCall, conversation: Conversation) -> list[str]:
+    guards = [
+        f"An earlier {call.name} call ({call_id}) may or may not have happened."
+        for call_id, unknown in conversation.unknown.items()
+        if unknown.effect.name == call.name
+    ]
+    repeated = conversation.last_effect == SideEffect(call.name, call.validated)
+    if repeated and conversation.repeats >= FREE_REPEATS:
+        guards.append(f"The same call has already run {conversation.repeats} times in a row.")
+    return guards

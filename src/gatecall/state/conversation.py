@@ -1,0 +1,92 @@
+"""What passes from a run to the run that continues it: the transcript and the gate's memory."""
+
+from copy import copy
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from gatecall.state.messages import (
+    EchoedCall,
+    Message,
+    ModelMessage,
+    Result,
+    ResultsMessage,
+    Transcript,
+    UserMessage,
+)
+from gatecall.state.values import ToolCall, ToolSpec
+
+
+class SideEffect(NamedTuple):
+    """Two calls are the same side effect when these are equal."""
+
+    name: str
+    validated: dict[str, Any]
+
+
+class Unknown(NamedTuple):
+    effect: SideEffect
+    idempotency_key: str
+
+
+class Conversation:
+    def __init__(self) -> None:
+        self.transcript = Transcript()
+        self.added_tools: tuple[ToolSpec, ...] = ()
+        self.full_results: dict[str, str] = {}  # By handle.
+        self.read_untrusted = False
+        self.unknown: dict[str, Unknown] = {}  # By call id, until a person resolves it.
+        self.last_effect: SideEffect | None = None
+        self.repeats = 0  # How many times in a row `last_effect` has started.
+        self.notices: tuple[str, ...] = ()  # For the model, once no call is open.
+        self.handles: dict[str, str] = {}  # By the id that the call has in the transcript.
+        self._announced = 0
+
+    def copy(self) -> "Conversation":
+        twin = copy(self)
+        twin.transcript = self.transcript.copy()
+        twin.full_results = self.full_results.copy()
+        twin.unknown = self.unknown.copy()
+        twin.handles = self.handles.copy()
+        return twin
+
+    def echo(self, call: ToolCall, arguments: str) -> EchoedCall:
+        """Give the call an id that no other in the conversation has."""
+        number = spare = len(self.handles) + 1
+        unique = call.id
+        while not unique or unique.isspace() or unique in self.handles:
+            unique = f"c{spare:08d}"  # Nine letters and digits suit every provider.
+            spare += 1
+        self.handles[unique] = f"result-{number}"
+        return EchoedCall(unique, call.name, arguments, call.id)
+
+    def add_results(self, results: tuple[Result, ...]) -> None:
+        """Answer the last reply's calls, if it made any, then pass on what was held back."""
+        if results:
+            self.transcript.messages.append(ResultsMessage(results, self._announce()))
+        if self.notices:
+            self.transcript.messages.append(UserMessage("\n\n".join(self.notices)))
+            self.notices = ()
+
+    def shrink(self, texts: dict[str, str]) -> None:
+        """Replace results, by handle. Every call keeps a result, so the pairs stay whole."""
+        messages: list[Message] = []
+        changed = False
+        for message in self.transcript.messages:
+            if isinstance(message, ModelMessage) and changed:
+                message = replace(message, stale=True)
+            elif isinstance(message, ResultsMessage):
+                results = tuple(self._shrunk(result, texts) for result in message.results)
+                if results != message.results:
+                    message = ResultsMessage(results, message.added_tools + self._announce())
+                    changed = True
+            messages.append(message)
+        self.transcript = Transcript(messages)
+
+    def _shrunk(self, result: Result, texts: dict[str, str]) -> Result:
+        text = texts.get(self.handles[result.call.id])
+        return result if text is None else replace(result, text=text, images=())
+
+    def _announce(self) -> tuple[ToolSpec, ...]:
+        fresh, self._announced = self.added_tools[self._announced :], len(self.added_tools)
+        return fresh

@@ -1,0 +1,250 @@
+import asyncio
+import contextvars
+import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import aiohttp
+import pytest
+
+from gatecall import Context, ToolError, events, tool
+from gatecall.testing import call
+from tests.scripts import agent_for, only_call, play, run_script, statuses
+
+
+def test_sync_reads_overlap_and_see_the_callers_context_variables():
+    side = contextvars.ContextVar("side")
+    together = threading.Barrier(40, timeout=20)
+
+    @tool(effect="read")
+    def look(n: int):
+        together.wait()
+        return f"{n} {side.get()}"
+
+    side.set("west")
+    run = play([look], [call("look", n=n) for n in range(40)])
+    assert [made.result for made in run.calls] == [f"{n} west" for n in range(40)]
+
+
+def test_a_side_effect_is_a_barrier_and_results_keep_call_order():
+    log = []
+
+    async def step(name: str, delay: float = 0.01):
+        log.append(f"+{name}")
+        await asyncio.sleep(delay)
+        log.append(f"-{name}")
+        return name
+
+    reply = [
+        call("read", name="a", delay=0.05),
+        call("read", name="b", delay=0),
+        call("write", name="c"),
+        call("write", name="d"),
+        call("read", name="e"),
+    ]
+    agent = agent_for([tool(step, name="read", effect="read"), tool(step, name="write")], reply)
+    agent.run("go")
+    assert " ".join(log) == "+a +b -b -a +c -c +d -d +e -e"
+    assert [result.text for result in agent.model.messages[2].results] == list("abcde")
+
+
+@pytest.mark.parametrize("how", ["raises", "cancels its task"])
+def test_a_tool_that_cancels_itself_fails_alone(how):
+    @tool(effect="read")
+    async def look(n: int):
+        if n == 2 and how == "raises":
+            raise asyncio.CancelledError
+        if n == 2:
+            asyncio.current_task().cancel()
+        await asyncio.sleep(0.01)
+        return n
+
+    run = play([look], [call("look", n=n) for n in (1, 2, 3)])
+    assert statuses(run) == ["ok", "error", "ok"]
+    assert (run.calls[0].result, run.calls[2].result, run.status) == ("1", "3", "done")
+
+
+def test_the_default_timeout_is_two_minutes():
+    assert tool(lambda: None, name="any").timeout == 120
+
+
+@pytest.mark.parametrize(("effect", "status"), [("read", "error"), ("write", "unknown")])
+def test_an_async_tool_is_cancelled_at_its_timeout(effect, status):
+    cleaned = []
+
+    @tool(effect=effect, timeout=0.05)
+    async def hang():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cleaned.append(True)
+
+    made = only_call(hang, call("hang"))
+    assert (made.status, cleaned) == (status, [True])
+    assert "timed out after 0.05 seconds and was stopped" in made.result
+
+
+def test_an_async_tool_that_ignores_cancellation_does_not_hold_the_run():
+    release = threading.Event()
+
+    @tool(timeout=0.05)
+    async def stubborn():
+        while not release.is_set():
+            try:
+                await asyncio.sleep(0.01)
+            except asyncio.CancelledError:
+                continue
+
+    made = only_call(stubborn, call("stubborn"))
+    release.set()
+    assert made.status == "unknown"
+    assert "may still finish" in made.result
+
+
+def test_a_timed_out_thread_is_reported_and_never_overlapped_by_a_retry():
+    release, starts = threading.Event(), []
+
+    @tool(timeout=0.1, retries=3, idempotent=True)
+    def slow():
+        starts.append(1)
+        release.wait()
+
+    made = only_call(slow, call("slow"))
+    release.set()
+    assert (made.status, starts) == ("unknown", [1])
+    assert "may still finish" in made.result
+
+
+def test_a_hung_thread_does_not_keep_the_interpreter_alive(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+        import threading
+        from gatecall import Agent, tool
+        from gatecall.testing import ScriptedModel, call
+        hang = tool(lambda: threading.Event().wait(), name="hang", timeout=0.1)
+        print(Agent(ScriptedModel([call("hang"), "done"]), [hang]).run("go").calls[0].status)
+        """,
+    )
+    assert (done.returncode, done.stdout) == (0, "unknown\n")
+
+
+def wrapped_timeout():
+    error = ToolError("the bank is slow")
+    error.__cause__ = TimeoutError()
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        (TimeoutError(), "unknown"),
+        (ConnectionResetError(), "unknown"),
+        (aiohttp.ServerDisconnectedError(), "unknown"),
+        (type("APIConnectionError", (Exception,), {})(), "unknown"),
+        (type("ReadTimeout", (Exception,), {})(), "unknown"),
+        (ExceptionGroup("several", [TimeoutError()]), "unknown"),
+        (wrapped_timeout(), "unknown"),
+        (type("OrderCancelledError", (Exception,), {})(), "error"),
+        (sqlite3.OperationalError("no such table"), "error"),
+        (ValueError(), "error"),
+    ],
+)
+def test_a_side_effect_that_lost_contact_may_have_happened(error, status):
+    def pay():
+        raise error
+
+    assert only_call(pay, call("pay")).status == status
+
+
+def test_retries_share_one_idempotency_key_and_calls_do_not():
+    keys = []
+
+    @tool(idempotent=True, retries=2)
+    def pay(ctx: Context):
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            raise ConnectionError
+
+    run = play([pay], call("pay"), call("pay"))
+    assert statuses(run) == ["ok", "ok"]
+    assert keys[0] == keys[1] != keys[2]
+    assert sum(isinstance(event, events.CallRetried) for event in run.events) == 1
+
+
+def test_a_refusal_is_not_retried_and_does_not_erase_an_earlier_doubt():
+    errors = [ConnectionError(), ValueError("duplicate"), None]
+
+    @tool(idempotent=True, retries=5)
+    def pay():
+        raise errors.pop(0)
+
+    assert (only_call(pay, call("pay")).status, errors) == ("unknown", [None])
+
+
+def test_run_in_caller_serves_objects_bound_to_the_calling_thread():
+    with closing(sqlite3.connect(":memory:")) as connection:
+
+        @tool(effect="read", run_in="caller")
+        def ask():
+            return connection.execute("SELECT 7").fetchone()[0]
+
+        assert only_call(ask, call("ask")).result == "7"
+        assert list(agent_for([ask], call("ask")).stream("go"))[-1].run.calls[0].result == "7"
+        assert asyncio.run(agent_for([ask], call("ask")).arun("go")).calls[0].result == "7"
+
+
+def test_a_concurrency_limit_holds_across_threads_and_loops():
+    running, seen = [], []
+
+    @tool(effect="read", concurrency=2)
+    def work():
+        running.append(1)
+        seen.append(len(running))
+        time.sleep(0.02)
+        running.pop()
+
+    def one_run(_):
+        return statuses(asyncio.run(agent_for([work], [call("work")] * 3).arun("go")))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(one_run, range(4))) == [["ok"] * 3] * 4
+    assert max(seen) == 2
+
+
+def test_timed_out_work_keeps_its_slot_until_it_really_ends():
+    log = []
+
+    @tool(effect="read", concurrency=1, timeout=0.1)
+    def work(n: int):
+        log.append(f"+{n}")
+        time.sleep(0.4 * (n == 1))
+        log.append(f"-{n}")
+
+    play([work], call("work", n=1), call("work", n=2))
+    assert log[:3] == ["+1", "-1", "+2"]
+
+
+def test_a_rate_limit_holds_across_runs():
+    starts = []
+
+    @tool(effect="read", rate="2/second")
+    async def ping():
+        starts.append(time.monotonic())
+
+    for _ in range(3):
+        play([ping], call("ping"))
+    assert starts[2] - starts[0] > 0.9
+
+
+@pytest.mark.parametrize("run_in", ["thread", "process", "caller"])
+def test_progress_reaches_the_stream_before_the_result(run_in):
+    @tool(run_in=run_in)
+    def work(ctx: Context):
+        ctx.progress("half way")
+
+    items = list(agent_for([work], call("work")).stream("go"))
+    shown = [item for item in items if isinstance(item, events.CallProgress | events.CallFinished)]
+    assert (shown[0].message, shown[1].status) == ("half way", "ok")

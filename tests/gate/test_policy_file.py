@@ -1,0 +1,109 @@
+from dataclasses import dataclass
+from decimal import Decimal
+
+import pytest
+
+from gatecall import tool
+from gatecall.testing import call
+from tests.scripts import agent_for, play, statuses
+
+RULES = """
+[[rule]]
+tool = "refund"
+when.amount = { exclusiveMaximum = 50 }
+action = "allow"
+
+[[rule]]
+tool = "refund"
+when.amount = { minimum = 1000 }
+action = "deny"
+reason = "Over the desk's limit."
+
+[[rule]]
+tool = "read"
+action = "allow"
+
+[[rule]]
+glob = "read_*"
+action = "deny"
+"""
+
+
+@dataclass
+class Card:
+    country: str | None = None
+
+
+@tool(effect="irreversible")
+def refund(amount: Decimal | None = Decimal(100), card: Card | None = None): ...
+def read(): ...
+def read_and_delete(): ...
+
+
+TOOLS = [refund, read, read_and_delete]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "policy.toml"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ({"amount": 49.99}, "ok"),
+        ({"amount": "49.99"}, "ok"),
+        ({"amount": 50}, "waiting"),
+        ({"amount": "900"}, "waiting"),
+        ({}, "waiting"),
+        ({"amount": "1e3"}, "denied"),
+        ({"amount": None}, "denied"),
+    ],
+)
+def test_the_first_matching_rule_decides_on_validated_arguments(path, arguments, status):
+    path.write_text(RULES)
+    assert statuses(play(TOOLS, call("refund", **arguments), policy=path)) == [status]
+
+
+def test_a_nested_condition_of_an_allow_needs_the_value_to_be_there(path):
+    path.write_text(
+        '[[rule]]\ntool = "refund"\naction = "allow"\nwhen.card.properties.country.pattern = "^IN$"'
+    )
+    cards = [{"country": "IN"}, {"country": "FR"}, {}, None]
+    outcomes = [play(TOOLS, call("refund", card=card), policy=path).status for card in cards]
+    assert outcomes == ["done", "waiting", "waiting", "waiting"]
+
+
+def test_a_tool_that_is_always_denied_is_hidden_and_still_denied(path):
+    path.write_bytes(b"\xef\xbb\xbf" + RULES.replace("\n", "\r\n").encode())
+    agent = agent_for(
+        TOOLS, [call("read_and_delete"), call("read_and_delet"), call("read")], policy=str(path)
+    )
+    run = agent.run("go")
+    assert [spec.name for spec in agent.model.request.tools.specs] == ["refund", "read"]
+    assert statuses(run) == ["denied", "invalid", "ok"]
+    assert "read_and_delete" not in run.calls[1].result
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('action = "deny"', 'action = "block"', "rule 2.*'block'"),
+        ("reason =", "reasn =", "rule 2.*reasn"),
+        ("exclusiveMaximum", "exclusivMaximum", "rule 1.*Did you mean 'exclusiveMaximum'"),
+        ("minimum = 1000", 'minimum = "1000"', "rule 2.*when.amount"),
+        ("{ minimum = 1000 }", "{}", "rule 2.*empty condition"),
+        ("when.amount = { min", "when.amuont = { min", "rule 2.*'amuont'"),
+        ("when.amount = { minimum = 1000 }", "when.card.properties.land.const = 1", "2.*'land'"),
+        ('tool = "read"', 'tool = "reed"', "rule 3.*Did you mean 'read'"),
+        ('tool = "read"', "", "rule 3.*either tool"),
+        ("glob =", "tool =", "rule 4.*write glob"),
+        ("[[rule]]", "[[rules]]", "unknown key 'rules'"),
+        ('"allow"', "allow", "line 5"),
+        (RULES, "", "no list of rules"),
+    ],
+)
+def test_a_slip_in_the_file_is_an_error_that_says_where(path, old, new, message):
+    path.write_text(RULES.replace(old, new, 1))
+    with pytest.raises(ValueError, match=f"policy.toml.*{message}"):
+        agent_for(TOOLS, policy=path)
