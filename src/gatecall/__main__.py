@@ -1,0 +1,3 @@
+from gatecall.cli import main
+
+main(prog_name="gatecall")

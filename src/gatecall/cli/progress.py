@@ -1,0 +1,117 @@
+"""Shows a run as it happens: calls and results on stderr, the answer on stdout."""
+
+import json
+import sys
+from typing import Any, TextIO
+
+import click
+import msgspec
+
+from gatecall.cli.terminal import note, one_line, write
+from gatecall.front.agent import Agent
+from gatecall.gate.verdict import CheckedCall, Deny
+from gatecall.state import events
+from gatecall.state.run import Run
+from gatecall.state.text import as_text
+
+_COLOURS = {"ok": "green", "skipped": "yellow", "unknown": "magenta"}
+
+
+def list_tools(agent: Agent[Any]) -> None:
+    note(f"Model: {agent.model.name}{' (dry run)' * agent.dry_run}", dim=True)
+    width = max(map(len, agent.rules.tools), default=0)
+    note("Tools:" if width else "Tools: none. Add some with --tools FILE.", dim=True)
+    for name, tool in agent.rules.tools.items():
+        marks = {
+            "no effect declared": "effect" not in tool.options,
+            "untrusted": tool.untrusted,
+            "always denied": name not in agent.rules.offered,
+        }
+        remarks = "".join(f" ({mark})" for mark, applies in marks.items() if applies)
+        note(f"  {one_line(name):{width}}  {tool.effect}{remarks}", dim=True)
+
+
+def ask_person(call: CheckedCall) -> bool | Deny:
+    """The arguments are shown whole and escaped, so that nothing hides in them."""
+    note(f"? {call.name} needs approval. {one_line(call.reason, 2000)}", fg="yellow", bold=True)
+    note(exact_json(call.validated, indent=2))
+    note("Run it? [y/N, or type a reason to deny] ", end="", bold=True)
+    answer = sys.stdin.readline().strip()
+    if answer.lower() in ("y", "yes"):
+        return True
+    return False if answer.lower() in ("", "n", "no") else Deny(answer)
+
+
+def exact_json(value: Any, indent: int | None = None) -> str:
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+
+class Progress:
+    """On a terminal the answer streams. A pipe gets it whole, and nothing else."""
+
+    def __init__(self, out: TextIO, *, as_json: bool = False) -> None:
+        self._out = out
+        self._as_json = as_json
+        self._streams = out.isatty() and not as_json
+        self._line_is_open = False
+        self._streamed = False
+
+    def show(self, item: events.Event | events.Signal, run: Run[Any]) -> None:
+        if isinstance(item, events.TextDelta):
+            if self._streams:
+                write(self._out, item.text)
+                self._line_is_open = self._streamed = True
+            return
+        self._end_line()
+        match item:
+            case events.Replied(reply=reply):
+                if reply.text.strip() and reply.calls and not self._streams:
+                    note(one_line(reply.text), dim=True)
+                for call in reply.calls:
+                    note(f"→ {one_line(call.name)} {one_line(call.raw_arguments)}", fg="cyan")
+            case events.CallFinished():
+                name = one_line(run.state.calls[item.call_id].name)
+                status = "" if item.status == "ok" else f" {item.status}:"
+                text = one_line(item.error or item.result)
+                note(f"← {name}{status} {text}", fg=_COLOURS.get(item.status, "red"))
+            case events.CallProgress():
+                note(f"  {run.state.calls[item.call_id].name}: {one_line(item.message)}", dim=True)
+            case events.CallRetried():
+                name = run.state.calls[item.call_id].name
+                note(f"  {name} is tried again: {one_line(item.error)}", dim=True)
+            case events.ReplyDropped():
+                note(f"The reply was dropped, and is asked for again: {one_line(item.reason)}")
+            case events.ModelTold():
+                note(f"To the model: {one_line(item.text)}", dim=True)
+
+    def conclude(self, run: Run[Any]) -> None:
+        self._end_line()
+        for call in run.pending:
+            state = "may or may not have happened" if call.status == "unknown" else "needs approval"
+            why = one_line(call.reason or "") if call.awaits_decision else ""
+            note(f"! {call.name} {exact_json(call.arguments)} {state}. {why}".strip(), fg="yellow")
+        if run.status != "done":
+            note(f"{run.status.capitalize()}: {one_line(run.reason or '', 2000)}", fg="red")
+        if self._as_json:
+            click.echo(json.dumps(summary(run), indent=2), file=self._out)
+        elif run.status == "done" and not self._streamed:
+            write(self._out, f"{as_text(run.output) if run.output != '' else ''}\n")
+
+    def _end_line(self) -> None:
+        if self._line_is_open:
+            write(self._out, "\n")
+            self._line_is_open = False
+
+
+def summary(run: Run[Any]) -> dict[str, Any]:
+    output = run.output if run.status == "done" else None
+    fields = ("id", "name", "arguments", "status", "result", "error", "reason")
+    return {
+        "id": run.id,
+        "status": run.status,
+        "reason": run.reason,
+        "output": output if isinstance(output, str) else json.loads(as_text(output)),
+        "usage": msgspec.structs.asdict(run.usage),
+        "calls": [{field: getattr(call, field) for field in fields} for call in run.calls],
+    }

@@ -1,0 +1,176 @@
+"""Tools over one folder. Every path is resolved, links included, and must end up inside it."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from gatecall.state.errors import ToolError
+from gatecall.tools.tool import Tool, tool
+
+_MAX_FILE_BYTES = 20_000_000
+_MAX_ENTRIES = 2_000
+_MAX_MATCHES = 200
+_MAX_LINE = 300
+
+
+def files(
+    root: str | os.PathLike[str], *, untrusted: bool = True, writable: bool = True, prefix: str = ""
+) -> list[Tool]:
+    """Tools to list, read, search, create and overwrite the files under `root`.
+
+    Args:
+        untrusted: Whether names and contents may come from an attacker.
+        writable: False leaves out the tools that write.
+        prefix: Goes before each tool's name, so that an agent can have two folders.
+    """
+    folder = _Folder(root)
+    tools = [
+        tool(read, effect="read", untrusted=untrusted)
+        for read in (folder.list_files, folder.read_file, folder.search_files)
+    ]
+    if writable:
+        tools += [
+            tool(folder.write_file, effect="write"),
+            tool(folder.overwrite_file, effect="irreversible"),
+        ]
+    return [tool(each, name=prefix + each.name) for each in tools]
+
+
+class _Folder:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self._root = Path(root).expanduser().resolve()
+        if not self._root.is_dir():
+            raise ValueError(f"{root} is not a folder. Give the path of one that exists.")
+
+    def list_files(self, path: str = ".") -> str:
+        """List the files and folders in a folder. Folder names end in a slash.
+
+        Args:
+            path: The folder, relative to the top one.
+        """
+        with self._opening(path) as folder:
+            entries = [entry for entry in sorted(folder.iterdir()) if self._holds(entry)]
+        lines = [self._name(entry) + "/" * entry.is_dir() for entry in entries[:_MAX_ENTRIES]]
+        if len(entries) > _MAX_ENTRIES:
+            lines.append(f"[{len(entries) - _MAX_ENTRIES} more are not shown.]")
+        return "\n".join(lines) or "The folder is empty."
+
+    def read_file(self, path: str) -> str:
+        """Read a text file.
+
+        Args:
+            path: The file, relative to the top folder.
+        """
+        with self._opening(path) as file:
+            return self._text(file)
+
+    def search_files(self, text: str, path: str = ".") -> str:
+        """Find the lines that contain a text, in a file or in all files under a folder.
+
+        Args:
+            text: Plain text to find, in any case.
+            path: Where to look, relative to the top folder.
+        """
+        unread: list[str] = []
+        with self._opening(path) as start:
+            start.stat()
+            lines = list(islice(self._matches(start, text.casefold(), unread), _MAX_MATCHES + 1))
+        if len(lines) > _MAX_MATCHES:
+            lines[-1] = "[There are more matches. Search for something narrower.]"
+        notes = [f"[Not searched, {len(unread)} in all: {' '.join(unread[:5])}]"] * bool(unread)
+        return "\n".join((lines or ["No match."]) + notes)
+
+    def write_file(self, path: str, content: str) -> str:
+        """Create a new text file. It fails if the file exists.
+
+        Args:
+            path: The new file, relative to the top folder.
+            content: All of its text.
+        """
+        with self._opening(path) as file:
+            if file.exists():
+                raise ToolError(f"{path} exists. To replace it, use the tool that overwrites.")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("xb") as stream:
+                stream.write(content.encode())
+        return f"Created {path}."
+
+    def overwrite_file(self, path: str, content: str) -> str:
+        """Replace the whole content of an existing text file. The old content is lost.
+
+        Args:
+            path: The file, relative to the top folder.
+            content: All of its new text.
+        """
+        with self._opening(path) as file:
+            self._require_regular(file)
+            # In one step: a crash leaves no half file, and no hard link is written through.
+            with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+                draft = Path(scratch, file.name)
+                draft.write_bytes(content.encode())
+                shutil.copymode(file, draft)
+                draft.replace(file)
+        return f"Replaced {path}."
+
+    @contextmanager
+    def _opening(self, path: str) -> Iterator[Path]:
+        """The real location of `path`. Errors name it as the model did, not by the real one."""
+        if not self._holds(self._root / path):
+            raise ToolError(f"{path} is outside the folder. Use a relative path inside it.")
+        try:
+            yield (self._root / path).resolve()
+        except OSError as error:
+            raise ToolError(f"{path}: {error.strerror}.") from None
+
+    def _holds(self, path: Path) -> bool:
+        real = Path(os.path.realpath(path))
+        # After a loop of links the rest of a path is left unresolved, so check that none remains.
+        return real.is_relative_to(self._root) and not any(
+            map(os.path.islink, (real, *real.parents))
+        )
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix()
+
+    def _require_regular(self, file: Path) -> None:
+        file.stat()
+        if not file.is_file():  # Reading a pipe or a device would never end.
+            raise ToolError(f"{self._name(file)} is not a file.")
+
+    def _text(self, file: Path) -> str:
+        self._require_regular(file)
+        if file.stat().st_size > _MAX_FILE_BYTES:
+            raise ToolError(f"{self._name(file)} is over the limit of {_MAX_FILE_BYTES:,} bytes.")
+        try:
+            text = file.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            text = "\0"
+        if "\0" in text:
+            raise ToolError(f"{self._name(file)} is not UTF-8 text.")
+        return text
+
+    def _matches(self, start: Path, wanted: str, unread: list[str]) -> Iterator[str]:
+        for file in filter(self._holds, _files_under(start)):
+            try:
+                lines = self._text(file).split("\n")
+            except ToolError as error:
+                unread.append(str(error))
+            except OSError as error:
+                unread.append(f"{self._name(file)}: {error.strerror}.")
+            else:
+                for number, line in enumerate(lines, 1):
+                    if (found := line.casefold().find(wanted)) >= 0:
+                        shown = line[max(0, found - _MAX_LINE // 2) :][:_MAX_LINE]
+                        yield f"{self._name(file)}:{number}: {shown}"
+
+
+def _files_under(start: Path) -> Iterator[Path]:
+    if not start.is_dir():
+        yield start
+    for parent, folders, names in os.walk(start):
+        folders.sort()
+        yield from (Path(parent, name) for name in sorted(names))

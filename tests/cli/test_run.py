@@ -1,0 +1,201 @@
+import os
+import select
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from gatecall.testing import call
+
+SHOP = ("--tools", "shop.py")
+
+
+def test_the_answer_goes_to_stdout_and_progress_to_stderr(desk):
+    desk.model_says([call("calculator", expression="25*4"), call("echo", text="hi")], "It is 100.")
+    done = desk.run("run", "Sum it", *SHOP, stdin=b"\xef\xbb\xbfpiped\r\ntext")
+    assert (done.returncode, done.stdout) == (0, "It is 100.\n")
+    assert done.stderr.splitlines()[1:8] == [
+        "Tools:",
+        "  calculator  read",
+        "  echo        write (no effect declared)",
+        "  refund      irreversible",
+        "Let me see.",
+        '→ calculator {"expression":"25*4"}',
+        '→ echo {"text":"hi"}',
+    ]
+    assert "← calculator 100\n" in done.stderr
+    assert desk.server.requests[0].body["messages"][0]["content"] == "Sum it\n\npiped\ntext"
+
+
+def test_a_tools_list_wins_and_a_module_name_works(desk):
+    desk.write("chosen.py", "from shop import echo\ndef other(): ...\nTOOLS = [echo]")
+    desk.model_says("ok")
+    desk.run("run", "go", "--tools", "chosen")
+    assert [t["function"]["name"] for t in desk.server.requests[0].body["tools"]] == ["echo"]
+
+
+@pytest.mark.parametrize("name", ["mine.py", "json.py", "my-tools.py"])
+def test_a_process_tool_works_from_a_file_of_any_name(desk, name):
+    desk.write(
+        name,
+        """
+        from __future__ import annotations
+        from dataclasses import dataclass
+        from gatecall import tool
+
+        @dataclass
+        class Box:
+            side: int
+
+        @tool(run_in="process")
+        def volume(box: Box):
+            return box.side ** 3
+        """,
+    )
+    desk.model_says(call("volume", box={"side": 2}), "ok")
+    assert desk.json("run", "go", "--tools", name)["calls"][0]["result"] == "8"
+
+
+def test_control_sequences_never_reach_the_terminal(desk):
+    evil = "\x1b]0;title\x07\x9b2J\r\u202e"
+    desk.model_says([call("echo", text=evil), call(evil), call("refund", **{evil: 1})], evil)
+    done = desk.run("run", "go", *SHOP)
+    assert not set(evil) & set("\x1b\x07\x9b\r\u202e") & set(done.stdout + done.stderr)
+    assert done.stdout == "\\x1b]0;title\\x07\\x9b2J\\u202e\n"
+
+
+def test_with_no_terminal_an_irreversible_call_waits(desk):
+    desk.model_says(call("refund"))
+    done = desk.run("run", "go", *SHOP, stdin=b"y\n")
+    assert (done.returncode, done.stdout) == (3, "")
+    assert 'refund {"amount": 100} needs approval' in done.stderr
+    assert not (desk.folder / "refunds").exists()
+
+
+def test_yes_approves_but_not_a_fourth_repeat(desk):
+    desk.model_says(*[call("refund", amount=5)] * 4)
+    run = desk.json("run", "go", *SHOP, "--yes")
+    assert (run["status"], run["output"], run["usage"]["rounds"]) == ("waiting", None, 4)
+    assert (desk.folder / "refunds").read_text() == "5\n" * 3
+
+
+def test_policy_dry_run_and_toolkit_options(desk):
+    desk.write("policy.toml", '[[rule]]\ntool = "echo"\naction = "deny"')
+    (desk.folder / "empty.db").touch()
+    calls = [call("echo", text="a"), call("refund"), call("list_files"), call("sql_schema")]
+    desk.model_says(calls, "ok")
+    options = "--policy policy.toml --dry-run --files . --sqlite empty.db".split()  # noqa: SIM905
+    run = desk.json("run", "go", *SHOP, *options)
+    assert [made["status"] for made in run["calls"]] == ["denied", "skipped", "ok", "ok"]
+
+
+def test_an_agent_keeps_its_rules(desk):
+    desk.write(
+        "app.py",
+        """
+        from gatecall import Agent, Deny
+        from shop import echo
+        agent = Agent(tools=[echo], policy=lambda call: Deny(), output=list[int])
+        """,
+    )
+    desk.model_says(call("echo", text="a"), "[1]")
+    run = desk.json("run", "go", "--agent", "app:agent", "--yes")
+    assert (run["calls"][0]["status"], run["output"]) == ("denied", [1])
+
+
+def test_a_stop_and_a_model_failure_exit_with_one(desk):
+    desk.model_says(call("echo", text="a"))
+    stopped = desk.run("run", "go", *SHOP, "--budget", "rounds=1")
+    failed = desk.run("run", "go")
+    assert (stopped.returncode, failed.returncode) == (1, 1)
+    assert "budget of 1 rounds" in stopped.stderr
+    assert "nothing is queued" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "fix"),
+    [
+        ("", "--tools absent.py", "no Python file at absent.py"),
+        ("", "--tools absent", "give its .py path"),
+        ("", "--tools bad.py", "Define a public typed function"),
+        ("def f(:", "--tools bad.py", "line 1"),
+        ("\nimport absent", "--tools bad.py", "line 2: No module named 'absent'. Install it"),
+        ("def f(x): ...", "--tools bad.py", "add a type annotation"),
+        ("TOOLS = 3", "--tools bad.py", "TOOLS = [my_tool]"),
+        ("", "--tools shop.py --tools shop.py", "Two tools are named"),
+        ("", "--agent shop:echo", "Name an Agent"),
+        ("", "--model nobody:m", "anthropic"),
+        ("", "--policy absent.toml", "absent.toml cannot be read"),
+        ("", "--budget time=3", "rounds, calls"),
+        ("", "--budget usd=1", "none is known"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_the_fix(desk, source, arguments, fix):
+    desk.write("bad.py", source)
+    done = desk.run("run", "go", *arguments.split())
+    assert (done.returncode, done.stdout, desk.server.requests) == (2, "", [])
+    assert fix in done.stderr.splitlines()[-1]
+    assert done.stderr.splitlines()[-1].startswith("Error: ")
+
+
+def test_piped_input_in_another_encoding_names_the_cause(desk):
+    done = desk.run("run", stdin="hello".encode("utf-16"))
+    assert (done.returncode, "not UTF-8" in done.stderr) == (2, True)
+
+
+def test_chat_keeps_the_conversation(desk):
+    desk.model_says("Hello.", call("echo", text="a"), "Bye.")
+    done = desk.run("chat", *SHOP, stdin=b"hi\n\nagain\n/exit\nunread\n")
+    assert (done.returncode, done.stdout) == (0, "Hello.\nBye.\n")
+    said = [message["content"] for message in desk.server.requests[-1].body["messages"]]
+    assert said == ["hi", "Hello.", "again", "Let me see.", "a"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_person_at_a_terminal_decides_and_ctrl_c_keeps_the_chat(desk):
+    def expect(text):
+        seen = b""
+        while text.encode() not in seen:
+            assert select.select([person], [], [], 30)[0], seen
+            seen += os.read(person, 1)
+        return seen.decode()
+
+    desk.write("slow.py", "import time\ndef nap():\n    print('asleep')\n    time.sleep(100)")
+    desk.model_says(call("refund", amount=7), call("refund"), "Settled.", call("nap"), "Awake.")
+    person, terminal = os.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
+    with subprocess.Popen(
+        [*desk.command, "chat", *SHOP, "--tools", "slow.py"],
+        cwd=desk.folder,
+        env=desk.env,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        **streams,
+    ) as chat:
+        try:
+            os.write(person, b"refund me\n")
+            question = expect("Run it?")
+            os.write(person, b"too much\n")
+            expect("Run it?")
+            os.write(person, b"y\n")
+            expect("Settled.")
+            os.write(person, b"rest\n")
+            expect("asleep")
+            chat.send_signal(signal.SIGINT)
+            expect("may or may not have happened")
+            os.write(person, b"and now?\n/exit\n")
+            expect("Awake.")
+            assert chat.wait(30) == 0
+        finally:
+            chat.kill()
+            os.close(person)
+            os.close(terminal)
+    assert '"amount": 7' in question
+    assert "It cannot be undone." in question
+    assert b"Reason: too much" in desk.server.requests[1].raw
+    assert (desk.folder / "refunds").read_text() == "100\n"
+
+
+def test_help_does_not_load_the_library():
+    check = "import sys, gatecall.cli; print({'pydantic', 'aiohttp'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
