@@ -105,7 +105,9 @@ def _locate(preset: Preset, base_url: str | None) -> SplitResult:
         port = "" if re.search(r":\d+(/|$)", address) else f":{urlsplit(preset.url).port}"
         address = f"http://{address}{port}"
     url = urlsplit(address.strip())
-    if url.scheme not in ("http", "https") or not url.hostname:
+    if url.scheme not in ("http", "https") or not re.fullmatch(
+        r"(.*@)?([^:]+|\[.+\])(:\d+)?", url.netloc
+    ):
         source = "base_url" if base_url else preset.url_variable
         raise ValueError(f"{source} must be a URL that starts with http:// or https://.")
     path = url.path.rstrip("/")

@@ -85,7 +85,8 @@ class ResponsesReader(Reader):
         if not self.ended:
             raise ended_early()
         response = self._response
-        items = response.output or self._finished_items
+        # The final output may be missing, and its ciphertext differs from that of the items.
+        items = max(self._finished_items, response.output or [], key=len)
         parts = [
             p for item in items if item["type"] == "message" for p in item.get("content") or ()
         ]

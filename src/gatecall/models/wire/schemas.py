@@ -1,7 +1,7 @@
 """Adapts a tool's JSON Schema to what a provider accepts.
 
-An adapted schema may allow more than the original, never less: the gate enforces the original.
-What is left out is told to the model in a description.
+An adapted schema only guides the model: the gate enforces the original. A rule that a provider
+cannot take is moved into a description.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -123,7 +123,9 @@ def _in_gemini_keywords(node: Json) -> Json:
     rules = {keyword: node.pop(keyword) for keyword in sorted(unsupported)}
     node = _noting(node, {k: v for k, v in rules.items() if k[:1] != "$" and k != "discriminator"})
     if isinstance(node.get("$ref"), str):
-        node["$ref"] = node["$ref"].replace("#/definitions/", "#/$defs/")
+        node["$ref"] = (
+            node["$ref"].replace("#/definitions/", "#/$defs/").replace("/oneOf/", "/anyOf/")
+        )
         if len(node) > 1:  # A reference may have no siblings.
             node["anyOf"] = [{"$ref": node.pop("$ref")}]
     return node
