@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from gatecall.gate.verdict import Ask as Ask
     from gatecall.gate.verdict import CheckedCall as CheckedCall
     from gatecall.gate.verdict import Deny as Deny
+    from gatecall.journal.journal import Journal as Journal
     from gatecall.models.model import Model as Model
     from gatecall.state import events as events
     from gatecall.state.call import Call as Call
     from gatecall.state.errors import BudgetExceeded as BudgetExceeded
+    from gatecall.state.errors import JournalError as JournalError
     from gatecall.state.errors import ModelError as ModelError
     from gatecall.state.errors import RunBusy as RunBusy
     from gatecall.state.errors import ToolError as ToolError
@@ -28,18 +30,21 @@ if TYPE_CHECKING:
     from gatecall.tools.context import Context as Context
     from gatecall.tools.tool import Tool as Tool
     from gatecall.tools.tool import tool as tool
+    from gatecall.tools.toolset import searchable as searchable
 else:
     _EXPORTS = {
         "front.agent": "Agent",
         "front.own_loop": "Gate",
         "gate.verdict": "Allow Ask CheckedCall Deny",
+        "journal.journal": "Journal",
         "models.model": "Model",
         "state.call": "Call",
-        "state.errors": "BudgetExceeded ModelError RunBusy ToolError",
+        "state.errors": "BudgetExceeded JournalError ModelError RunBusy ToolError",
         "state.run": "Run",
         "state.values": "Budget Image Reply Usage",
         "tools.context": "Context",
         "tools.tool": "Tool tool",
+        "tools.toolset": "searchable",
     }
     _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
     __all__ = sorted(_HOMES)

@@ -1,66 +1,119 @@
 """Builds the agent that a command's options describe."""
 
-from dataclasses import dataclass
+import os
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from gatecall import toolkit
-from gatecall.cli.load import load_agent, load_tools
+from gatecall.cli.load import absolute, load_agent, load_tools
 from gatecall.cli.progress import ask_person
-from gatecall.cli.terminal import Mistake, has_person
+from gatecall.cli.terminal import Mistake, has_person, mistakes
 from gatecall.front.agent import Agent
+from gatecall.gate.outcome import mask
+from gatecall.journal.journal import Journal
 from gatecall.models.model import Model
+from gatecall.state.run import Run, person
 from gatecall.state.values import Budget
 
 
-@dataclass(frozen=True)
-class Options:
-    tools: tuple[str, ...]
-    files: str | None
-    sqlite: str | None
-    agent: str | None
-    model: tuple[str, ...]
-    base_url: str | None
-    instructions: str | None
-    policy: str | None
-    budget: tuple[str, ...]
-    dry_run: bool
-    yes: bool
+class Options(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What says which agent it is. A run keeps these, for whichever command goes on with it."""
+
+    tools: tuple[str, ...] = ()
+    mcp: tuple[str, ...] = ()
+    files: str | None = None
+    sqlite: str | None = None
+    agent: str | None = None
+    model: tuple[str, ...] = ()
+    base_url: str | None = None
+    instructions: str | None = None
+    policy: str | None = None
+    folder: str | None = None
+
+    def anchored(self) -> "Options":
+        """With paths that mean the same from any folder."""
+        paths = {name: getattr(self, name) for name in ("files", "sqlite", "policy")}
+        return msgspec.structs.replace(
+            self,
+            tools=tuple(map(absolute, self.tools)),
+            agent=self.agent and absolute(self.agent),
+            **{
+                name: path and str(Path(path).expanduser().absolute())
+                for name, path in paths.items()
+            },
+        )
+
+    def over(self, run: Run[Any]) -> "Options":
+        """The run's own options, except where these say otherwise."""
+        stored = run.start.launch.get("options", {})
+        given = msgspec.to_builtins(self.anchored())
+        given = {name: value for name, value in given.items() if value}
+        if not (stored or given.keys() & {"agent", "tools", "mcp", "files", "sqlite"}):
+            raise Mistake(f"Run {run.id} was started from Python. Name its --agent MODULE:NAME.")
+        if "model" in given:  # Its address belongs to the old model, and would get the new key.
+            stored = stored | {"base_url": None}
+        options = msgspec.convert(stored | given, Options)
+        if "***" in f"{options.base_url} {options.mcp}":
+            raise Mistake("The run's --base-url or --mcp had a secret, not kept. Give it again.")
+        if not (options.agent or options.model):
+            options = msgspec.structs.replace(options, model=tuple(run.start.model.split(", ")))
+        if run.start.has_policy and not (options.policy or options.agent):
+            raise Mistake(f"Run {run.id} had a policy. Name its --agent, or give --policy.")
+        return options
 
 
-def assemble(options: Options) -> Agent[Any]:
-    try:
-        return _assemble(options)
-    except OSError as error:
-        raise Mistake(f"{error.filename} cannot be read: {error.strerror}.") from None
-    except (TypeError, ValueError) as error:
-        raise Mistake(str(error)) from None
+def assemble(
+    options: Options,
+    journal: Journal | None,
+    *,
+    budget: tuple[str, ...] = (),
+    dry_run: bool = False,
+    yes: bool = False,
+) -> Agent[Any]:
+    with mistakes():
+        if options.folder:  # Tools use relative paths, and modules are found from there.
+            os.chdir(options.folder)
+        kept = options.anchored()
+        tools = gather_tools(options)
+        if options.base_url and not options.model:
+            raise Mistake("--base-url needs a model, such as --model openai-chat:NAME.")
+        model = [Model(name, base_url=options.base_url) for name in options.model]
+        base = load_agent(options.agent) if options.agent else Agent(model or None)
+        setup, rules = base.setup, base.setup.rules
+        if options.policy and rules.policies:
+            raise Mistake(f"{options.agent} has a policy of its own. Leave out --policy.")
+        agent = Agent(
+            model or base.model,
+            [*rules.given, *tools],
+            instructions=options.instructions or setup.instructions,
+            output=setup.output,
+            policy=options.policy or rules.policy_source,
+            approver=rules.approver or (ask_person if has_person() else None),
+            on_result=rules.on_result,
+            budget=changed_budget(setup.budget, budget),
+            journal=journal,
+            dry_run=dry_run or setup.dry_run,
+        )
+    agent.setup.rules.assume_yes = yes
+    if not rules.approver:
+        agent.setup.rules.approver_name = person()
+    kept = msgspec.structs.replace(
+        kept,
+        folder=str(Path.cwd()),
+        base_url=kept.base_url and mask(kept.base_url),
+        mcp=tuple(map(mask, kept.mcp)),
+    )
+    agent.runs.launch = {"options": msgspec.json.decode(msgspec.json.encode(kept))}
+    return agent
 
 
-def _assemble(options: Options) -> Agent[Any]:
-    tools = [load_tools(source) for source in options.tools]
+def gather_tools(options: Options) -> list[Any]:
+    tools: list[Any] = [load_tools(source) for source in options.tools]
     tools += [toolkit.files(options.files)] if options.files else []
     tools += [toolkit.sqlite(options.sqlite)] if options.sqlite else []
-    if options.base_url and not options.model:
-        raise Mistake("--base-url needs a model, such as --model openai-chat:NAME.")
-    model = [Model(name, base_url=options.base_url) for name in options.model]
-    given = load_agent(options.agent) if options.agent else Agent(model or None)
-    if options.policy and given.rules.policy:
-        raise Mistake(f"{options.agent} has a policy of its own. Leave out --policy.")
-    agent = Agent(
-        model or given.model,
-        [*given.rules.tools.values(), *tools],
-        instructions=options.instructions or given.instructions,
-        output=given.output,
-        policy=options.policy or given.rules.policy_source,
-        approver=given.rules.approver or (ask_person if has_person() else None),
-        on_result=given.rules.on_result,
-        budget=changed_budget(given.budget, options.budget),
-        dry_run=options.dry_run or given.dry_run,
-    )
-    agent.rules.assume_yes = options.yes
-    return agent
+    return tools
 
 
 def changed_budget(budget: Budget, limits: tuple[str, ...]) -> Budget:

@@ -1,4 +1,4 @@
-"""What `run` and `chat` do."""
+"""What the commands that run an agent do."""
 
 import logging
 import sys
@@ -6,56 +6,110 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any, TextIO, cast
 
-from gatecall.cli.assemble import Options, assemble
+from gatecall.cli.assemble import Options, assemble, changed_budget
+from gatecall.cli.journals import next_steps, open_journal
 from gatecall.cli.progress import Progress, list_tools
-from gatecall.cli.terminal import Mistake, ToolPrints, has_person, note
+from gatecall.cli.terminal import Mistake, ToolPrints, has_person, mistakes, note, write
+from gatecall.front.agent import Agent
 from gatecall.front.callers import Stream
-from gatecall.state.errors import RunError
+from gatecall.state.errors import BudgetExceeded, JournalError, ModelError
 from gatecall.state.run import Run
 
 _EXIT_STATUS = {"done": 0, "waiting": 3, "cancelled": 130}
 
 
-def run_once(prompt: str, options: Options, *, as_json: bool) -> int:
+def run_once(prompt: str, after: str | None, as_json: bool, **options: Any) -> int:
     with keeping_stdout() as out:
-        agent = assemble(options)
         piped = "" if not sys.stdin or sys.stdin.isatty() else "".join(_input_lines())
         prompt = "\n\n".join(part for part in (prompt, piped) if part.strip())
         if not prompt:
             raise Mistake('Give a prompt, as in: gatecall run "What is 2 + 2?"')
-        list_tools(agent)
-        run = follow(agent.stream(prompt), Progress(out, as_json=as_json))
-    if run.status == "waiting":
-        note("There is no terminal to ask at. Run it in one, or allow the call with --policy.")
+        agent, earlier = _prepare(after, **options)
+        return _status(_follow(agent.stream(prompt, after=earlier), Progress(out, as_json=as_json)))
+
+
+def chat(after: str | None, **options: Any) -> int:
+    with keeping_stdout() as out:
+        agent, run = _prepare(after, **options)
+        for prompt in _prompts():
+            run = _follow(agent.stream(prompt, after=run), Progress(out))
+    return 0 if run is None or has_person() else _status(run)
+
+
+def resume(run_id: str, as_json: bool, **options: Any) -> int:
+    with keeping_stdout() as out:
+        agent, run = _prepare(run_id, **options)
+        assert run
+        with mistakes():
+            budget = changed_budget(run.state.budget, options["budget"])
+        return _status(
+            _follow(agent.stream_resume(run, budget=budget), Progress(out, as_json=as_json))
+        )
+
+
+def replay(run_id: str, **options: Any) -> int:
+    from gatecall.front import replay as replaying
+
+    with keeping_stdout() as out, mistakes():
+        agent, run = _prepare(run_id, budget=(), dry_run=False, yes=False, **options)
+        assert run
+        try:
+            today = replaying.replay(run, agent)
+        except replaying.ReplayDiffers as difference:
+            write(out, f"{difference}\n")
+            return 1
+        write(out, f"No difference in {len(today.calls)} calls.\n")
+        return 0
+
+
+def _prepare(
+    run_id: str | None,
+    journal: str | None,
+    budget: tuple[str, ...],
+    dry_run: bool,
+    yes: bool,
+    **described: Any,
+) -> tuple[Agent[Any], Run[Any] | None]:
+    with mistakes():
+        options = Options(**described)
+        opened = open_journal(journal, options.agent, create=run_id is None)
+        run = None if run_id is None else opened.load(run_id)
+        options = options.over(run) if run else options
+    agent = assemble(options, opened, budget=budget, dry_run=dry_run, yes=yes)
+    list_tools(agent)
+    return agent, run
+
+
+def _follow(stream: Stream[Any], progress: Progress) -> Run[Any]:
+    try:
+        # These end the run, which then says why.
+        with mistakes(), suppress(BudgetExceeded, ModelError, KeyboardInterrupt), stream:
+            for item in stream:
+                progress.show(item, stream.run)
+    except JournalError as error:
+        if hasattr(error, "run"):  # This may be the only place where its results are seen.
+            progress.conclude(error.run)
+        raise
+    progress.conclude(stream.run)
+    for step in next_steps(stream.run):
+        note(step)
+    note(f"Run {stream.run.id}", dim=True)
+    return stream.run
+
+
+def _status(run: Run[Any]) -> int:
     return _EXIT_STATUS.get(run.status, 1)
 
 
-def chat(options: Options) -> int:
-    run = None
-    with keeping_stdout() as out:
-        agent = assemble(options)
-        list_tools(agent)
-        for prompt in _prompts():
-            run = follow(agent.stream(prompt, after=run), Progress(out))
-    return 0 if run is None or has_person() else _EXIT_STATUS.get(run.status, 1)
-
-
-def follow(stream: Stream[Any], progress: Progress) -> Run[Any]:
-    try:
-        # These end the run, which then says why.
-        with suppress(RunError, KeyboardInterrupt), stream:
-            for item in stream:
-                progress.show(item, stream.run)
-    except ValueError as error:
-        raise Mistake(str(error)) from None
-    progress.conclude(stream.run)
-    return stream.run
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.module != "execution":  # A tool's failure is shown as its result.
+            note(record.getMessage(), fg="yellow")
 
 
 @contextmanager
 def keeping_stdout() -> Iterator[TextIO]:
-    # Failures are shown as progress, so Python's last-resort log handler would repeat them.
-    logging.getLogger("gatecall").addHandler(logging.NullHandler())
+    logging.getLogger("gatecall").addHandler(_Notes(logging.WARNING))
     out = sys.stdout
     with redirect_stdout(cast(TextIO, ToolPrints())):
         yield out

@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -48,6 +49,10 @@ def load_agent(source: str) -> Agent[Any]:
     return agent
 
 
+def absolute(source: str) -> str:
+    return str(Path(source).expanduser().absolute()) if is_file(source) else source
+
+
 def is_file(source: str) -> bool:
     where = _split(source)[0]
     return not all(part.isidentifier() for part in where.split(".")) or where.endswith(".py")
@@ -71,6 +76,7 @@ def _is_function_of(module: ModuleType, value: object) -> bool:
     return inspect.isfunction(function) and function.__module__ == module.__name__
 
 
+@cache
 def _import(where: str) -> ModuleType:
     path = Path(where).expanduser().resolve()
     if is_file(where) and not (path.is_file() and path.suffix == ".py"):

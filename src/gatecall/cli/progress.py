@@ -11,6 +11,7 @@ from gatecall.cli.terminal import note, one_line, write
 from gatecall.front.agent import Agent
 from gatecall.gate.verdict import CheckedCall, Deny
 from gatecall.state import events
+from gatecall.state.call import Call
 from gatecall.state.run import Run
 from gatecall.state.text import as_text
 
@@ -18,14 +19,15 @@ _COLOURS = {"ok": "green", "skipped": "yellow", "unknown": "magenta"}
 
 
 def list_tools(agent: Agent[Any]) -> None:
-    note(f"Model: {agent.model.name}{' (dry run)' * agent.dry_run}", dim=True)
-    width = max(map(len, agent.rules.tools), default=0)
+    rules = agent.setup.rules
+    note(f"Model: {agent.model.name}{' (dry run)' * agent.setup.dry_run}", dim=True)
+    width = max(map(len, rules.tools), default=0)
     note("Tools:" if width else "Tools: none. Add some with --tools FILE.", dim=True)
-    for name, tool in agent.rules.tools.items():
+    for name, tool in rules.tools.items():
         marks = {
             "no effect declared": "effect" not in tool.options,
             "untrusted": tool.untrusted,
-            "always denied": name not in agent.rules.offered,
+            "always denied": name not in rules.permitted,
         }
         remarks = "".join(f" ({mark})" for mark, applies in marks.items() if applies)
         note(f"  {one_line(name):{width}}  {tool.effect}{remarks}", dim=True)
@@ -40,6 +42,12 @@ def ask_person(call: CheckedCall) -> bool | Deny:
     if answer.lower() in ("y", "yes"):
         return True
     return False if answer.lower() in ("", "n", "no") else Deny(answer)
+
+
+def describe_pending(call: Call) -> str:
+    state = "may or may not have happened" if call.status == "unknown" else "needs approval"
+    why = one_line(call.reason or "") if call.status != "unknown" else ""
+    return f"{call.name} {exact_json(call.arguments)} {state}. {why}".strip()
 
 
 def exact_json(value: Any, indent: int | None = None) -> str:
@@ -64,33 +72,42 @@ class Progress:
                 self._line_is_open = self._streamed = True
             return
         self._end_line()
+        self._show(item, run, "")
+
+    def _show(self, item: events.Event | events.Signal, run: Run[Any], indent: str) -> None:
+        def say(text: str, **style: Any) -> None:
+            note(indent + text, **style)
+
+        def name_of(call_id: str) -> str:
+            return one_line(run.state.owner(call_id).calls[call_id].name)
+
         match item:
+            case events.Delegated():
+                self._show(item.event, run, "  " * item.call_id.count("-"))
             case events.Replied(reply=reply):
-                if reply.text.strip() and reply.calls and not self._streams:
-                    note(one_line(reply.text), dim=True)
+                if reply.text.strip() and reply.calls and (indent or not self._streams):
+                    say(one_line(reply.text), dim=True)
                 for call in reply.calls:
-                    note(f"→ {one_line(call.name)} {one_line(call.raw_arguments)}", fg="cyan")
+                    say(f"→ {one_line(call.name)} {one_line(call.raw_arguments)}", fg="cyan")
             case events.CallFinished():
-                name = one_line(run.state.calls[item.call_id].name)
                 status = "" if item.status == "ok" else f" {item.status}:"
                 text = one_line(item.error or item.result)
-                note(f"← {name}{status} {text}", fg=_COLOURS.get(item.status, "red"))
+                say(
+                    f"← {name_of(item.call_id)}{status} {text}", fg=_COLOURS.get(item.status, "red")
+                )
             case events.CallProgress():
-                note(f"  {run.state.calls[item.call_id].name}: {one_line(item.message)}", dim=True)
+                say(f"  {name_of(item.call_id)}: {one_line(item.message)}", dim=True)
             case events.CallRetried():
-                name = run.state.calls[item.call_id].name
-                note(f"  {name} is tried again: {one_line(item.error)}", dim=True)
+                say(f"  {name_of(item.call_id)} is tried again: {one_line(item.error)}", dim=True)
             case events.ReplyDropped():
                 note(f"The reply was dropped, and is asked for again: {one_line(item.reason)}")
             case events.ModelTold():
-                note(f"To the model: {one_line(item.text)}", dim=True)
+                say(f"To the model: {one_line(item.text)}", dim=True)
 
     def conclude(self, run: Run[Any]) -> None:
         self._end_line()
         for call in run.pending:
-            state = "may or may not have happened" if call.status == "unknown" else "needs approval"
-            why = one_line(call.reason or "") if call.awaits_decision else ""
-            note(f"! {call.name} {exact_json(call.arguments)} {state}. {why}".strip(), fg="yellow")
+            note(f"! {describe_pending(call)}", fg="yellow")
         if run.status != "done":
             note(f"{run.status.capitalize()}: {one_line(run.reason or '', 2000)}", fg="red")
         if self._as_json:
@@ -114,4 +131,5 @@ def summary(run: Run[Any]) -> dict[str, Any]:
         "output": output if isinstance(output, str) else json.loads(as_text(output)),
         "usage": msgspec.structs.asdict(run.usage),
         "calls": [{field: getattr(call, field) for field in fields} for call in run.calls],
+        "pending": [{field: getattr(call, field) for field in fields} for call in run.pending],
     }

@@ -3,6 +3,8 @@
 import io
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any, TextIO
 
 import click
@@ -47,10 +49,26 @@ class ToolPrints(io.TextIOBase):
         return sys.stderr.fileno()
 
 
-class Mistake(click.ClickException):
+class Failure(click.ClickException):
     """One line that names the fix."""
-
-    exit_code = 2
 
     def show(self, file: IO[Any] | None = None) -> None:
         note(f"Error: {' '.join(self.message.split())}", fg="red")
+
+
+class Mistake(Failure):
+    exit_code = 2
+
+
+@contextmanager
+def mistakes() -> Iterator[None]:
+    """The library reports misuse by these exceptions."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        unreadable = f"{error.filename} cannot be read: {error.strerror}."
+        raise Mistake(unreadable if error.filename else str(error)) from None
+    except (TypeError, ValueError, LookupError) as error:
+        raise Mistake(str(error)) from None

@@ -12,10 +12,10 @@ from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
 from gatecall.front.portal import portal
-from gatecall.gate.threads import Job
 from gatecall.journal.recorder import Caller
 from gatecall.state.events import Event, RunReturned, Signal
 from gatecall.state.run import Output, Run
+from gatecall.threads import Job
 
 T = TypeVar("T")
 

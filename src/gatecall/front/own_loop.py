@@ -14,10 +14,10 @@ from gatecall.gate.pipeline import Pipeline
 from gatecall.gate.rules import PolicySource, ResultHook, Rules
 from gatecall.gate.verdict import Approver, CheckedCall, Deny
 from gatecall.journal.recorder import Caller, Recorder
-from gatecall.loop import skip_open_calls
 from gatecall.models import wire
 from gatecall.models.request import Catalog
 from gatecall.state.call import Call
+from gatecall.state.closing import skipping
 from gatecall.state.errors import ModelError
 from gatecall.state.events import Replied, RoundStarted, RunStarted, ToolsAdded
 from gatecall.state.messages import Result, ResultsMessage
@@ -89,18 +89,20 @@ class Gate:
             try:
                 await Pipeline(self._rules, recorder, context).settle()
             finally:
-                skip_open_calls(recorder, "The answer was interrupted.")
+                recorder.record_all(skipping(state, "The answer was interrupted."))
             self._has_signed_thinking |= any("signature" in b for b in body.get("content", ()))
-            if not self._has_signed_thinking:
-                self._offer_added_tools()
+            self._offer_added_tools()
             return protocol.results(
                 ResultsMessage(tuple(map(_under_its_own_id, state.round_calls)))
             )
 
     def _offer_added_tools(self) -> None:
-        specs = self._rules.specs + self.run.state.conversation.added_tools
-        if len(specs) != len(self._catalog.specs):
-            self._catalog = Catalog(specs)
+        offered = {spec.name for spec in self._catalog.specs}
+        if self._has_signed_thinking:
+            offered.add(large.READER)
+        added = self.run.state.conversation.added_tools
+        if fresh := [spec for spec in added if spec.name not in offered]:
+            self._catalog = Catalog([*self._catalog.specs, *fresh])
 
 
 def _under_its_own_id(call: Call) -> Result:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -36,9 +35,7 @@ class Refused(NamedTuple):
     error: str | None = None
 
 
-def check(
-    call: Call, reply: Reply, tools: Mapping[str, Tool], offered: list[str]
-) -> Valid | Refused:
+def check(call: Call, reply: Reply, tool: Tool | None, offered: list[str]) -> Valid | Refused:
     if reply.stop == "cut_off":
         return Refused(
             "Not run: your reply was cut off at the token limit, so none of its calls ran. "
@@ -46,7 +43,6 @@ def check(
         )
     if len(reply.calls) > MAX_CALLS_PER_REPLY:
         return Refused(f"Not run: a reply may make at most {MAX_CALLS_PER_REPLY} calls.")
-    tool = tools.get(call.name)
     if tool is None:
         return Refused(_no_such_tool(call.name, offered))
     if call.parsed.fault:

@@ -14,9 +14,9 @@ from functools import partial
 from typing import Any
 
 from gatecall.gate.outcome import Failed, Outcome, Returned, failed, outcome_of, settled
-from gatecall.gate.threads import in_thread
 from gatecall.journal.recorder import Recorder
 from gatecall.state.events import CallRetried
+from gatecall.threads import in_thread
 from gatecall.tools.context import Context
 from gatecall.tools.tool import Tool
 
@@ -126,7 +126,9 @@ class Execution:
         killed = self._tool.run_in == "process" or not self._unfinished()
         fate = "was stopped" if killed else "could not be stopped, so it may still finish"
         text = f"The tool timed out after {timeout:.3g} seconds and {fate}."
-        return Failed(text, f"TimeoutError: {text}", uncertain=True, retryable=True)
+        return Failed(
+            text, f"TimeoutError: {text}", uncertain=True, retryable=True, kind="TimeoutError"
+        )
 
     def _log(self, failure: Failed) -> None:
         # The model was told, and can often do better. Anything else is a fault to look into.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gatecall.state.errors import ToolError
 from gatecall.state.text import as_text, encodable
-from gatecall.state.values import Image
+from gatecall.state.values import Image, ToolSpec
 
 _ABOUT_THE_REQUEST = (ToolError, ValueError, LookupError, ArithmeticError)
 
@@ -28,9 +28,12 @@ _URL_SECRET = re.compile(
 
 
 class Returned(NamedTuple):
+    """`reveals` are tools that the model can call from now on."""
+
     text: str
     images: tuple[Image, ...] = ()
     is_error: bool = False
+    reveals: tuple[ToolSpec, ...] = ()
 
 
 class Failed(NamedTuple):
@@ -48,6 +51,7 @@ class Failed(NamedTuple):
     uncertain: bool = False
     retryable: bool = False
     frames: str = ""
+    kind: str | None = None
 
 
 Outcome = Returned | Failed
@@ -77,6 +81,8 @@ async def settled(outcome: Outcome | Awaitable[Any]) -> Outcome:
 
 
 def returned(value: Any) -> Returned:
+    if isinstance(value, Returned):
+        return value._replace(text=mask(value.text)) if value.is_error else value
     try:
         if isinstance(value, Image):
             value = [value]
@@ -107,7 +113,7 @@ def failed(error: BaseException) -> Failed:
         for frame, line in traceback.walk_tb(error.__traceback__)
     )
     text = detail if about_request else f"The tool failed with {kind}."
-    return Failed(text, detail, uncertain, uncertain or not about_request, frames + kind)
+    return Failed(text, detail, uncertain, uncertain or not about_request, frames + kind, kind)
 
 
 def mask(text: str) -> str:

@@ -8,32 +8,33 @@ leaves with exactly one result, or stays open because a person has yet to decide
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterable, Iterator
 from functools import partial
 from itertools import groupby
 from typing import Any
 
 from gatecall.gate import budget, large
 from gatecall.gate.check import Refused, Valid, check
+from gatecall.gate.delegation import Delegate
 from gatecall.gate.execution import Execution, shortest
-from gatecall.gate.outcome import Outcome
+from gatecall.gate.outcome import Failed, Outcome, Returned
 from gatecall.gate.rules import Rules
 from gatecall.gate.shape import finished, interrupted
-from gatecall.gate.threads import in_thread
 from gatecall.gate.verdict import Allow, Ask, CheckedCall, Deny, Guard, Verdict, consult, judge
 from gatecall.journal.recorder import Recorder
 from gatecall.state.call import Call
+from gatecall.state.closing import denial, not_run
 from gatecall.state.conversation import SideEffect
 from gatecall.state.events import (
     CallDecided,
-    CallFinished,
     CallProgress,
     CallStarted,
     CallWaiting,
     ToolsAdded,
 )
-from gatecall.state.run import denial
-from gatecall.state.values import CallStatus
+from gatecall.state.run import person
+from gatecall.state.values import CallStatus, ToolSpec
+from gatecall.threads import in_thread
 from gatecall.tools.context import Context
 from gatecall.tools.tool import Tool
 
@@ -48,7 +49,7 @@ class Pipeline:
         self._rules = rules
         self._recorder = recorder
         self._record = recorder.record
-        self._state = recorder.run.state
+        self._state = recorder.state
         self._context = context
         self._one_question_at_a_time = asyncio.Lock()
 
@@ -68,21 +69,18 @@ class Pipeline:
             elif len(ready) == 1:
                 await self._pass(*ready[0], setback)
             elif ready:
-                async with asyncio.TaskGroup() as reads:
-                    for call, passed in ready:
-                        reads.create_task(self._pass(call, passed, setback))
+                await _together(self._pass(call, passed, setback) for call, passed in ready)
             blocked = blocked or any(call.is_open for call in batch)
             setback = setback or next(filter(self._is_setback, batch), None)
 
-    def offer_reader(self) -> None:
-        if not self._has_reader():
-            self._record(ToolsAdded((large.reader().spec,)))
+    def offer(self, *specs: ToolSpec) -> None:
+        """Let the model call these from the next round on."""
+        if fresh := tuple(spec for spec in specs if not self._was_added(spec.name)):
+            self._record(ToolsAdded(fresh))
 
     def _check(self, call: Call) -> Valid | None:
-        tools = self._rules.tools
-        if call.name == large.READER and self._has_reader():
-            tools = {large.READER: large.reader()}
-        checked = check(call, self._state.replies[-1], tools, self._rules.offered)
+        tool = self._rules.find(call.name, self._state.conversation)
+        checked = check(call, self._state.replies[-1], tool, self._rules.permitted)
         if isinstance(checked, Refused):
             self._close(call, "invalid", checked.text, checked.error)
             return None
@@ -110,12 +108,16 @@ class Pipeline:
         finally:
             if tool.slots:
                 execution.when_over(tool.slots.release)
+        if self._state.has_open_calls:  # Or else the next round saves this result.
+            await self._recorder.commit()
 
     async def _admit(self, call: Call, checked: CheckedCall, setback: Call | None) -> bool:
         """Whether the call may start. If not, it is closed, or left waiting for a person."""
         verdict = await self._judge(checked)
         if isinstance(verdict, Deny):
             return self._close(call, "denied", denial(verdict.reason), verdict.reason)
+        if call.status == "unknown" and not call.approved:
+            return False  # No approver is asked: it could not know what became of the call.
         if isinstance(verdict, Allow) and call.reason is not None:
             verdict = Ask(call.reason)  # Resuming under a laxer policy answers no question.
         if setback and not call.approved:
@@ -135,15 +137,16 @@ class Pipeline:
         return True
 
     async def _judge(self, checked: CheckedCall) -> Verdict:
-        checked.after_untrusted = self._state.conversation.read_untrusted
+        checked.after_untrusted = self._state.memory.read_untrusted
         # The reader shows only what the gate has already let through.
-        policy = None if checked.name == large.READER else self._rules.policy
-        return await judge(checked, policy, self._state.conversation)
+        policies = () if self._rules.is_own(checked.name) else self._rules.policies
+        return await judge(checked, policies, self._state.memory)
 
     async def _surface(self, call: Call, valid: Valid) -> None:
         """Behind a waiting call nothing runs, but all questions reach the person together."""
-        if call.reason is None and not (self._state.dry_run and valid.tool.effect != "read"):
-            verdict = await self._judge(self._view(call, valid))
+        checked = self._view(call, valid)
+        if call.reason is None and not (self._state.dry_run and checked.effect != "read"):
+            verdict = await self._judge(checked)
             if isinstance(verdict, Ask) and not self._assumes_yes(verdict):
                 self._record(CallWaiting(call.id, verdict.reason, valid.validated))
 
@@ -152,15 +155,16 @@ class Pipeline:
             if call.reason != verdict.reason:
                 self._record(CallWaiting(call.id, verdict.reason, checked.validated))
             if self._assumes_yes(verdict):
-                answer = True
+                answer, by = True, f"{person()}, with --yes"
             elif self._rules.approver:
                 await self._recorder.commit()
                 checked.reason = verdict.reason
                 answer = await consult("approver", self._call_approver, checked, bool | Deny)
+                by = self._rules.approver_name
             else:
                 return False
         reason = answer.reason if isinstance(answer, Deny) else ""
-        self._record(CallDecided(call.id, answer is True, reason))
+        self._record(CallDecided(call.id, answer is True, reason, by))
         return answer is True or self._close(call, "denied", denial(reason), reason or None)
 
     def _call_approver(self, checked: CheckedCall) -> Any:
@@ -199,60 +203,90 @@ class Pipeline:
         self, call: Call, checked: CheckedCall, tool: Tool, execution: Execution
     ) -> None:
         key = checked.ctx.idempotency_key
-        self._record(CallStarted(call.id, tool.effect, checked.validated, key, tool.untrusted))
+        is_read = checked.effect == "read"
+        self._record(
+            CallStarted(
+                call.id, checked.effect, checked.validated, key, tool.untrusted, tool.idempotent
+            )
+        )
         try:
             # Commit first: after a crash, a start without a result means "may have run".
             await self._recorder.commit()
         except BaseException:
             self._close(call, "skipped", "Not run: the run ended just before this call.")
             raise
+        stand_in = self._rules.stand_in
+        if stand_in and (recorded := stand_in(checked, isinstance(tool.fn, Delegate))):
+            return self._record(recorded)
+        if isinstance(tool.fn, Delegate):
+            return await self._delegate(call, checked, tool.fn)
         try:
             # Cutting a side effect short would trade a late answer for an unknown outcome.
-            is_read = tool.effect == "read"
             await execution.run(lambda: budget.seconds_left(self._state) if is_read else None)
         finally:
             self._finish(call, checked, execution.outcome or interrupted())
 
+    async def _delegate(self, call: Call, checked: CheckedCall, agent: Delegate) -> None:
+        rules, task = agent.rules.under(self._rules), checked.arguments["task"]
+        try:
+            outcome = await agent.work(call.id, task, rules, self._recorder, self._context)
+        except BaseException:
+            self._close(call, "error", interrupted().text)
+            raise
+        if outcome:
+            self._finish(call, checked, outcome)
+
     def _finish(self, call: Call, checked: CheckedCall, outcome: Outcome) -> None:
-        event = finished(checked, outcome, self._rules.on_result, call.handle)
-        if event.full_result is not None:
-            self.offer_reader()
+        if call.interrupted and isinstance(outcome, Failed):
+            outcome = outcome._replace(uncertain=True)  # The first attempt may have landed.
+        event = finished(checked, outcome, self._rules.hooks, call.handle)
         self._record(event)
+        if event.full_result is not None:
+            self.offer(large.reader().spec)
+        if isinstance(outcome, Returned) and outcome.reveals:
+            self.offer(*outcome.reveals)
 
     def _close(self, call: Call, status: CallStatus, text: str, error: str | None = None) -> bool:
         """Finish a call that did not run. Returns False, for a step that says whether to go on."""
-        self._record(CallFinished(call.id, status, text, error or text))
+        self._recorder.record_all(not_run(self._state, call, status, text, error))
         return False
 
     def _is_within_budget(self, call: Call) -> bool:
-        if reason := budget.stops_call(self._state):
+        # A call that goes on after a pause was counted when it first started.
+        if call.effect is None and (reason := budget.stops_call(self._state)):
             self.exhausted = reason
             return self._close(call, "skipped", f"Not run. {reason}")
         return True
 
     def _is_setback(self, call: Call) -> bool:
         """Whether later side effects in the reply may rest on something that did not happen."""
-        if (
-            call.is_open
-            or call.status == "ok"
-            or (self._state.dry_run and call.status == "skipped")
-        ):
+        delegate = self._state.delegates.get(call.id)
+        if delegate and any(map(self._is_setback, delegate.calls.values())):
+            return True
+        if call.is_open or call.status == "ok":
             return False
-        mattered = call.reason is not None or self._effect(call) == "irreversible"
+        if self._state.dry_run and call.status == "skipped":
+            return False
+        tool = self._rules.reachable.get(call.name)
+        mattered = call.reason is not None or bool(tool and tool.effect == "irreversible")
         return mattered or call.status == "unknown"
 
     def _view(self, call: Call, valid: Valid) -> CheckedCall:
         conversation = self._state.conversation
         effect = SideEffect(call.name, valid.validated)
         keys = (
-            each.idempotency_key for each in conversation.unknown.values() if each.effect == effect
+            each.idempotency_key
+            for each in conversation.memory.unknown.values()
+            if each.effect == effect
         )
         value = conversation.full_results if call.name == large.READER else self._context
         progress = partial(self._report_progress, asyncio.get_running_loop(), call)
-        ctx = Context(value, self._state.run_id, call.id, next(keys, call.id), progress)
-        return CheckedCall(
-            call.id, call.name, valid.values, valid.validated, valid.tool.effect, ctx, False
-        )
+        key = call.idempotency_key or next(keys, call.id)
+        ctx = Context(value, self._recorder.run.id, call.id, key, progress)
+        kind = valid.tool.effect
+        if kind == "write" and isinstance(valid.tool.fn, Delegate):
+            kind = "read"  # It takes its turn like a write, but its own calls are what is gated.
+        return CheckedCall(call.id, call.name, valid.values, valid.validated, kind, ctx, False)
 
     def _report_progress(self, loop: asyncio.AbstractEventLoop, call: Call, message: str) -> None:
         if (emit := self._recorder.caller.emit) and call.is_open:
@@ -265,5 +299,14 @@ class Pipeline:
         tool = self._rules.tools.get(call.name)
         return tool.effect if tool else "read"
 
-    def _has_reader(self) -> bool:
-        return any(spec.name == large.READER for spec in self._state.conversation.added_tools)
+    def _was_added(self, name: str) -> bool:
+        return any(spec.name == name for spec in self._state.conversation.added_tools)
+
+
+async def _together(work: Iterable[Coroutine[Any, Any, None]]) -> None:
+    try:
+        async with asyncio.TaskGroup() as group:
+            for each in work:
+                group.create_task(each)
+    except ExceptionGroup as failures:  # Only the journal can fail here, and it fails for all.
+        raise failures.exceptions[0] from None

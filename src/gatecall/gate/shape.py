@@ -6,23 +6,20 @@ from gatecall.gate.large import MAX_RESULT_CHARACTERS, READER, preview
 from gatecall.gate.outcome import Failed, Outcome, Returned, failed
 from gatecall.gate.rules import ResultHook
 from gatecall.gate.verdict import CheckedCall
+from gatecall.state.closing import MAY_HAVE_HAPPENED
 from gatecall.state.events import CallFinished
 from gatecall.state.text import as_text
 from gatecall.state.values import CallStatus
 
 logger = logging.getLogger("gatecall")
 
-_MAY_HAVE_HAPPENED = (
-    "Its outcome is unknown: it may or may not have taken effect. Check before doing it again."
-)
-
 
 def finished(
-    call: CheckedCall, outcome: Outcome, hook: ResultHook | None, handle: str
+    call: CheckedCall, outcome: Outcome, hooks: tuple[ResultHook, ...], handle: str
 ) -> CallFinished:
     status: CallStatus
     text, images = outcome.text, outcome.images if isinstance(outcome, Returned) else ()
-    if hook and call.name != READER:
+    for hook in hooks if call.name != READER else ():
         try:
             if (changed := hook(call, text)) is not None:
                 text = as_text(changed)
@@ -33,12 +30,13 @@ def finished(
     if isinstance(outcome, Returned):
         status, detail = ("error", text) if outcome.is_error else ("ok", None)
     elif outcome.uncertain and call.effect != "read":
-        status, text, detail = "unknown", f"{text} {_MAY_HAVE_HAPPENED}", outcome.error
+        status, text, detail = "unknown", f"{text} {MAY_HAVE_HAPPENED}", outcome.error
     else:
         status, detail = "error", outcome.error
+    kind = outcome.kind if isinstance(outcome, Failed) else None
     if len(text) > MAX_RESULT_CHARACTERS:
-        return CallFinished(call.id, status, preview(text, handle), detail, text, images)
-    return CallFinished(call.id, status, text, detail, None, images)
+        return CallFinished(call.id, status, preview(text, handle), detail, text, images, kind)
+    return CallFinished(call.id, status, text, detail, None, images, kind)
 
 
 def interrupted() -> Failed:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from gatecall.gate.outcome import failed
-from gatecall.state.conversation import Conversation, SideEffect
+from gatecall.state.conversation import Memory, SideEffect
 from gatecall.state.values import Effect
 from gatecall.tools.context import Context
 
@@ -72,17 +72,20 @@ Approver = Callable[[CheckedCall], bool | Deny | Awaitable[bool | Deny]]
 _ALLOW = Allow()
 
 
-async def judge(call: CheckedCall, policy: Policy | None, conversation: Conversation) -> Verdict:
-    said = await consult("policy", policy, call, (Verdict, type(None))) if policy else None
-    if isinstance(said, Deny):
-        return said
+async def judge(call: CheckedCall, policies: tuple[Policy, ...], memory: Memory) -> Verdict:
+    """Of several policies, an agent's and its callers', the strictest that speaks decides."""
+    said: list[Verdict] = []
+    for policy in policies:
+        if isinstance(word := await consult("policy", policy, call, Verdict | None), Deny):
+            return word
+        said += [word] if word else []
     guards: list[str] = []
-    reasons = [said.reason] if isinstance(said, Ask) else []
+    reasons = [word.reason for word in said if isinstance(word, Ask)]
     if call.effect != "read":
-        guards = _guards(call, conversation)
-        if call.effect == "irreversible" and said is None:
+        guards = _guards(call, memory)
+        if call.effect == "irreversible" and not said:
             reasons.append("It cannot be undone.")
-        if call.after_untrusted and not (isinstance(said, Allow) and said.after_untrusted):
+        if call.after_untrusted and set(said) != {Allow(after_untrusted=True)}:
             reasons.append("Untrusted content was read earlier, and may have prompted this call.")
     if guards:
         return Guard(" ".join(guards + reasons))
@@ -108,13 +111,13 @@ async def consult(
     return answer
 
 
-def _guards(call: CheckedCall, conversation: Conversation) -> list[str]:
+def _guards(call: CheckedCall, memory: Memory) -> list[str]:
     guards = [
         f"An earlier {call.name} call ({call_id}) may or may not have happened."
-        for call_id, unknown in conversation.unknown.items()
+        for call_id, unknown in memory.unknown.items()
         if unknown.effect.name == call.name
     ]
-    repeated = conversation.last_effect == SideEffect(call.name, call.validated)
-    if repeated and conversation.repeats >= FREE_REPEATS:
-        guards.append(f"The same call has already run {conversation.repeats} times in a row.")
+    repeated = memory.last_effect == SideEffect(call.name, call.validated)
+    if repeated and memory.repeats >= FREE_REPEATS:
+        guards.append(f"The same call has already run {memory.repeats} times in a row.")
     return guards

@@ -1,15 +1,25 @@
 """The loop's and the gate's only way to change a run.
 
 Recording never waits, so a cancellation cannot come between a fact and its event. `commit` is
-where a run waits until what it recorded has been seen.
+where a run waits until what it recorded is saved and seen.
 """
 
-from collections.abc import Callable
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future
-from typing import Any
+from contextlib import asynccontextmanager
+from copy import copy
+from typing import TYPE_CHECKING, Any, cast
 
-from gatecall.state.events import Event, Signal
+from gatecall.state.closing import addressed
+from gatecall.state.errors import RunError
+from gatecall.state.events import AnyEvent, Delegated, Event, RunStarted, Signal
 from gatecall.state.run import Run
+from gatecall.threads import in_thread
+
+if TYPE_CHECKING:
+    from gatecall.journal.journal import Journal
 
 
 class Caller:
@@ -29,16 +39,81 @@ class Caller:
 
 
 class Recorder:
+    """For a run that is held. `state` is the run's, or that of an agent working for it."""
+
     def __init__(self, run: Run[Any], caller: Caller) -> None:
         self.run = caller.run = run
+        self.state = run.state
         self.caller = caller
+        self._journal = cast("Journal | None", run.journal)
+        self._trace: Callable[[Event], None] | None = None
+        if "opentelemetry.trace" in sys.modules:  # Or else nobody has set up tracing.
+            from gatecall.journal.tracing import tracer_for
 
-    def record(self, event: Event) -> None:
-        self.run.record(event)
-        if self.caller.emit:
-            self.caller.emit(event)
+            self._trace = tracer_for(run)
+
+    def record(self, event: AnyEvent) -> None:
+        self.record_all((addressed(self.state, event),))
+
+    def record_all(self, addressed_events: Iterable[AnyEvent]) -> None:
+        for event in addressed_events:
+            self.run.record(event)
+            if self._trace:
+                self._trace(event)
+            if self.caller.emit:
+                self.caller.emit(event)
+
+    def delegate(self, start: RunStarted) -> "Recorder":
+        """For the agent that works on the call `start.run_id`. It is started if it is new."""
+        if start.run_id not in self.state.delegates:
+            self.record_all((Delegated(start.run_id, start),))
+        recorder = copy(self)
+        recorder.state = self.state.delegates[start.run_id]
+        return recorder
 
     async def commit(self) -> None:
         # A consumer that stops at an event can rely on nothing more being started.
         if self.caller.emit:
             await self.caller.catch_up()
+        if self._journal:
+            await asyncio.wrap_future(self._journal.save(self.run))
+
+
+@asynccontextmanager
+async def holding(run: Run[Any], new_id: str = "") -> AsyncIterator[None]:
+    """`Run.held`, without blocking the event loop. A run with no events yet gives its `new_id`."""
+    journal = cast("Journal | None", run.journal)
+    if journal is None:
+        with run.held():
+            yield
+        return
+
+    def acquire() -> None:
+        if new_id:
+            journal.lock(new_id)
+        run.acquire()
+
+    acquired = in_thread(acquire)
+    try:
+        await _to_the_end(acquired)
+        yield
+    except RunError as error:
+        error.run = run
+        raise
+    finally:
+        if acquired.exception() is None:
+            await _to_the_end(in_thread(run.release))
+
+
+async def _to_the_end(work: Future[None]) -> None:
+    """A cancellation waits for the work, or a lock would be left taken or a result unsaved."""
+    waited = asyncio.wrap_future(work)
+    cancellation = None
+    while not waited.done():
+        try:
+            await asyncio.wait((waited,))
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation and not waited.exception():
+        raise cancellation
+    waited.result()

@@ -21,6 +21,7 @@ class Call:
         reason: Why a person was asked.
         approved: What the person said.
         validated: What the tool gets, as JSON values.
+        interrupted: Its process died while this side effect ran, so it may have happened.
         handle: Names its full result to the `read_result` tool.
     """
 
@@ -39,6 +40,8 @@ class Call:
     validated: dict[str, Any] | None = field(default=None, repr=False)
     idempotency_key: str | None = field(default=None, repr=False)
     images: tuple[Image, ...] = field(default=(), repr=False)
+    idempotent: bool = field(default=False, repr=False)
+    interrupted: bool = field(default=False, repr=False)
 
     @property
     def is_open(self) -> bool:

@@ -29,24 +29,33 @@ class Unknown(NamedTuple):
     idempotency_key: str
 
 
-class Conversation:
+class Memory:
+    """What the gate remembers. An agent that works on a call shares its caller's."""
+
     def __init__(self) -> None:
-        self.transcript = Transcript()
-        self.added_tools: tuple[ToolSpec, ...] = ()
-        self.full_results: dict[str, str] = {}  # By handle.
         self.read_untrusted = False
         self.unknown: dict[str, Unknown] = {}  # By call id, until a person resolves it.
         self.last_effect: SideEffect | None = None
         self.repeats = 0  # How many times in a row `last_effect` has started.
+
+
+class Conversation:
+    def __init__(self, memory: Memory | None = None) -> None:
+        self.memory = memory or Memory()
+        self.transcript = Transcript()
+        self.added_tools: tuple[ToolSpec, ...] = ()
+        self.max_tools: int | None = None
+        self.full_results: dict[str, str] = {}  # By handle.
         self.notices: tuple[str, ...] = ()  # For the model, once no call is open.
         self.handles: dict[str, str] = {}  # By the id that the call has in the transcript.
-        self._announced = 0
+        self._unannounced: tuple[ToolSpec, ...] = ()
 
     def copy(self) -> "Conversation":
         twin = copy(self)
         twin.transcript = self.transcript.copy()
         twin.full_results = self.full_results.copy()
-        twin.unknown = self.unknown.copy()
+        twin.memory = copy(self.memory)
+        twin.memory.unknown = self.memory.unknown.copy()
         twin.handles = self.handles.copy()
         return twin
 
@@ -59,6 +68,12 @@ class Conversation:
             spare += 1
         self.handles[unique] = f"result-{number}"
         return EchoedCall(unique, call.name, arguments, call.id)
+
+    def add_tools(self, specs: tuple[ToolSpec, ...]) -> None:
+        self.added_tools += specs
+        self._unannounced += specs
+        if self.max_tools:  # The oldest give way, and one place is the search tool's.
+            self.added_tools = self.added_tools[-max(1, self.max_tools - 1) :]
 
     def add_results(self, results: tuple[Result, ...]) -> None:
         """Answer the last reply's calls, if it made any, then pass on what was held back."""
@@ -88,5 +103,5 @@ class Conversation:
         return result if text is None else replace(result, text=text, images=())
 
     def _announce(self) -> tuple[ToolSpec, ...]:
-        fresh, self._announced = self.added_tools[self._announced :], len(self.added_tools)
+        fresh, self._unannounced = self._unannounced, ()
         return fresh

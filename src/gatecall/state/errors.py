@@ -32,5 +32,15 @@ class ContextFull(ModelError):
     """The conversation does not fit the model's context."""
 
 
+class TooManyTools(ModelError):
+    """The provider takes at most `limit` tools in one request."""
+
+    limit = 128
+
+
+class JournalError(RunError):
+    """The journal cannot be read or written. If that ended a run, `run` has what was not saved."""
+
+
 class RunBusy(Exception):
     """Someone else is advancing the run."""

@@ -1,7 +1,8 @@
 """Everything that can happen in a run.
 
 An `Event` is kept in `run.events` and is the run's only state. A `Signal` is only shown to
-whoever streams the run.
+whoever streams the run. Journals store events under these class and field names: change them
+only together with the journal's format version.
 """
 
 from time import time
@@ -27,14 +28,18 @@ class RunStarted(Event, frozen=True):
     model: str = ""
     instructions: str = ""
     after: str | None = None
+    after_events: int = 0  # How far that run had come.
     dry_run: bool = False
     has_context: bool = False
+    has_policy: bool = False
+    launch: dict[str, Any] = {}  # What the front end that started the run needs to go on with it.
 
 
 class RunResumed(Event, frozen=True):
     budget: Budget
     dry_run: bool = False
     has_context: bool = False
+    tools: tuple[ToolSpec, ...] | None = None  # Set if they have changed.
 
 
 class RoundStarted(Event, frozen=True):
@@ -57,6 +62,7 @@ class CallDecided(Event, frozen=True):
     call_id: str
     approved: bool
     reason: str = ""
+    by: str = ""
 
 
 class CallStarted(Event, frozen=True):
@@ -67,6 +73,13 @@ class CallStarted(Event, frozen=True):
     validated: dict[str, Any]
     idempotency_key: str
     untrusted: bool = False
+    idempotent: bool = False
+
+
+class CallInterrupted(Event, frozen=True):
+    """The process died between the call's start and its result."""
+
+    call_id: str
 
 
 class CallRetried(Event, frozen=True):
@@ -83,6 +96,7 @@ class CallFinished(Event, frozen=True):
     error: str | None = None
     full_result: str | None = None
     images: tuple[Image, ...] = ()
+    error_type: str | None = None
 
 
 class CallResolved(Event, frozen=True):
@@ -91,10 +105,17 @@ class CallResolved(Event, frozen=True):
     call_id: str
     happened: bool
     result: str
+    by: str = ""
 
 
 class ToolsAdded(Event, frozen=True):
     tools: tuple[ToolSpec, ...]
+
+
+class ToolsLimited(Event, frozen=True):
+    """The model takes only so many tools, so from here on it finds them by searching."""
+
+    limit: int
 
 
 class ResultsShrunk(Event, frozen=True):
@@ -112,6 +133,20 @@ class ModelTold(Event, frozen=True):
 class RunEnded(Event, frozen=True):
     status: RunStatus
     reason: str | None = None
+
+
+class Delegated(Event, frozen=True):
+    """An event of the agent that is working on the call."""
+
+    call_id: str
+    event: "AnyEvent"
+
+
+AnyEvent = (
+    RunStarted | RunResumed | RunEnded | RoundStarted | Replied | ModelTold | ToolsAdded
+    | ToolsLimited | ResultsShrunk | CallWaiting | CallDecided | CallStarted | CallRetried
+    | CallInterrupted | CallFinished | CallResolved | Delegated
+)  # fmt: skip
 
 
 class Signal(Struct, frozen=True):

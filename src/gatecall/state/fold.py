@@ -5,28 +5,44 @@ transcript together, in call order, before anything else does.
 """
 
 from time import time
+from typing import cast
 
-from gatecall.state import events
+from gatecall.state import events, prices
 from gatecall.state.arguments import parse_arguments
 from gatecall.state.call import Call
 from gatecall.state.conversation import Conversation, SideEffect, Unknown
 from gatecall.state.messages import ModelMessage, UserMessage
-from gatecall.state.values import Budget, Reply, RunStatus
+from gatecall.state.values import Budget, CallStatus, Reply, RunStatus, ToolSpec
 
-_ENDS_IDLE_TIME = (events.RunStarted, events.RunResumed, events.CallDecided)
+_ENDS_IDLE_TIME = (
+    events.RunStarted, events.RunResumed, events.CallDecided, events.CallInterrupted,
+)  # fmt: skip
 
 
 class State:
-    def __init__(self, conversation: Conversation) -> None:
+    """Of a run, or of an agent that works on one of its calls.
+
+    Attributes:
+        callers: The states that this one works for, nearest first. It spends their budgets too.
+        delegates: The states that work for this one, at any depth, by the id of their call.
+        spent: The replies to this state and to its delegates.
+    """
+
+    def __init__(self, conversation: Conversation, callers: tuple["State", ...] = ()) -> None:
         self.conversation = conversation
+        self.memory = conversation.memory
+        self.callers = callers
+        self.delegates: dict[str, State] = {}
         self.run_id = ""
         self.status: RunStatus = "running"
         self.reason: str | None = None
-        self.instructions = ""
+        self.prompt = self.model = self.instructions = ""
+        self.tools: tuple[ToolSpec, ...] = ()
         self.budget = Budget()
         self.dry_run = False
         self.has_context = False
         self.replies: list[Reply] = []
+        self.spent: list[Reply] = []
         self.calls: dict[str, Call] = {}
         self.round_calls: list[Call] = []  # The last reply's, until they join the transcript.
         self.answer: str | None = None  # The last reply's text, if it was a final one.
@@ -39,6 +55,7 @@ class State:
         self._round_is_new = False
         self._seconds = 0.0
         self._last_at = 0.0
+        self._costs: list[float | None] = []
 
     @property
     def has_open_calls(self) -> bool:
@@ -48,16 +65,20 @@ class State:
         """Time spent running, which leaves out waiting for a person."""
         return self._seconds + (time() - self._last_at if self.status == "running" else 0)
 
-    def continuation(self) -> Conversation:
-        """A copy of the conversation for a later run. No call may be open."""
-        conversation = self.conversation.copy()
+    def usd(self) -> float | None:
+        # Priced on demand: loading the price list takes longer than a whole short run.
+        priced = len(self._costs)
+        self._costs[priced:] = map(prices.cost, self.spent[priced:])
+        return None if None in self._costs else sum(cast(list[float], self._costs), 0.0)
+
+    def continuation(self, *, in_place: bool = False) -> Conversation:
+        """The conversation for a later run. No call may be open. `in_place` uses this state up."""
+        conversation = self.conversation if in_place else self.conversation.copy()
         conversation.add_results(tuple(call.as_result() for call in self.round_calls))
         return conversation
 
     def apply(self, event: events.Event) -> None:
-        if self.status == "running" and not isinstance(event, _ENDS_IDLE_TIME):
-            self._seconds += max(0.0, event.at - self._last_at)
-        self._last_at = event.at
+        self._keep_time(event)
         conversation = self.conversation
         match event:
             case events.RoundStarted():
@@ -71,10 +92,13 @@ class State:
                 self._finish(self.calls[event.call_id], event)
             case events.RunStarted():
                 self.run_id, self.instructions = event.run_id, event.instructions
+                self.prompt, self.model = event.prompt, event.model
                 self._take_settings(event)
                 conversation.transcript.messages.append(UserMessage(event.prompt))
             case events.RunEnded():
                 self.status, self.reason = event.status, event.reason
+                if self.callers and event.status == "waiting":
+                    self.callers[0].calls[self.run_id].status = "waiting"
             case events.RunResumed():
                 if self.status in ("stopped", "failed"):
                     self.stale_rounds = self.corrections = 0
@@ -86,25 +110,55 @@ class State:
                 call.arguments = event.validated | call.parsed.values
             case events.CallDecided():
                 self.calls[event.call_id].approved = event.approved
+            case events.CallInterrupted():
+                self._interrupt(self.calls[event.call_id])
             case events.CallResolved():
                 self._resolve(event)
             case events.ToolsAdded():
-                conversation.added_tools += event.tools
+                conversation.add_tools(event.tools)
+            case events.ToolsLimited():
+                conversation.max_tools = event.limit
+                conversation.add_tools(())
             case events.ResultsShrunk():
                 conversation.shrink(event.results)
             case events.ModelTold():
                 conversation.notices += (event.text,)
                 self.corrections += self.answer is not None
                 self.answer = None
+            case events.Delegated():
+                self._delegate(event.call_id).apply(event.event)
+
+    def owner(self, call_id: str) -> "State":
+        """The state that made the call. A delegate's calls are numbered under its own call's id."""
+        return self.delegates.get(call_id.rpartition("-")[0], self)
+
+    def _delegate(self, call_id: str) -> "State":
+        if call_id not in self.delegates:
+            caller = self.owner(call_id)
+            delegate = State(Conversation(self.memory), (caller, *caller.callers))
+            for state in delegate.callers:
+                state.delegates[call_id] = delegate
+        return self.delegates[call_id]
+
+    def _keep_time(self, event: events.Event) -> None:
+        if isinstance(event, events.Delegated):
+            return  # The delegate keeps its callers' time along with its own.
+        for state in (self, *self.callers):
+            if state.status == "running" and not isinstance(event, _ENDS_IDLE_TIME):
+                state._seconds += max(0.0, event.at - state._last_at)
+            state._last_at = event.at
 
     def _take_settings(self, event: events.RunStarted | events.RunResumed) -> None:
         self.budget = event.budget
+        self.tools = self.tools if event.tools is None else event.tools
         self.dry_run |= event.dry_run
         self.has_context |= event.has_context
 
     def _add_reply(self, reply: Reply) -> None:
         self.replies.append(reply)
-        self.tokens += reply.usage.input_tokens + reply.usage.output_tokens
+        for state in (self, *self.callers):
+            state.spent.append(reply)
+            state.tokens += reply.usage.input_tokens + reply.usage.output_tokens
         if reply.stop == "refused" or (reply.stop == "cut_off" and not reply.calls):
             return  # It stays out of the transcript, so a resumed run asks again.
         for asked in reply.calls:
@@ -122,16 +176,31 @@ class State:
             self.answer = reply.text
 
     def _start(self, call: Call, event: events.CallStarted) -> None:
-        call.status, call.effect = "running", event.effect
+        memory = self.memory
+        if call.effect is None:  # Going on after an interruption counts for nothing more.
+            for state in (self, *self.callers):
+                state.started_calls += 1
+            if event.effect != "read":
+                effect = SideEffect(call.name, event.validated)
+                memory.repeats = memory.repeats * (effect == memory.last_effect) + 1
+                memory.last_effect = effect
+        call.status, call.effect, call.idempotent = "running", event.effect, event.idempotent
         call.validated, call.idempotency_key = event.validated, event.idempotency_key
-        self.started_calls += 1
-        conversation = self.conversation
+        memory.unknown.pop(call.id, None)
         # From the start, because an error message can carry an attacker's text as well.
-        conversation.read_untrusted |= event.untrusted
-        if event.effect != "read":
-            effect = SideEffect(call.name, event.validated)
-            conversation.repeats = conversation.repeats * (effect == conversation.last_effect) + 1
-            conversation.last_effect = effect
+        memory.read_untrusted |= event.untrusted
+
+    def _interrupt(self, call: Call) -> None:
+        call.status, call.interrupted = "waiting", call.effect != "read"
+        if call.interrupted and not call.idempotent:
+            call.status, call.approved = "unknown", None  # Its approval is spent.
+            call.reason = "Its process died while it ran, so it may or may not have happened."
+            call.arguments = (call.validated or {}) | call.parsed.values
+            self._doubt(call)
+
+    def _doubt(self, call: Call) -> None:
+        effect = SideEffect(call.name, call.validated or {})
+        self.memory.unknown[call.id] = Unknown(effect, call.idempotency_key or call.id)
 
     def _finish(self, call: Call, event: events.CallFinished) -> None:
         call.status, call.result, call.error = event.status, event.result, event.error
@@ -139,8 +208,9 @@ class State:
         full_result = event.full_result or event.result
         self.conversation.full_results[call.handle] = full_result
         if event.status == "unknown":
-            effect = SideEffect(call.name, call.validated or {})
-            self.conversation.unknown[call.id] = Unknown(effect, call.idempotency_key or call.id)
+            self._doubt(call)
+        elif event.status != "denied":  # Choosing not to run it again settles no doubt.
+            self.memory.unknown.pop(call.id, None)
 
         seen = hash((call.name, _identity(call.parsed.values), full_result, event.images))
         self._round_is_new |= seen not in self._seen
@@ -150,10 +220,15 @@ class State:
             self.stale_rounds = 0 if self._round_is_new else self.stale_rounds + 1
 
     def _resolve(self, event: events.CallResolved) -> None:
-        name = self.conversation.unknown.pop(event.call_id).effect.name
-        call = self.calls.get(event.call_id)  # None if it belongs to an earlier run.
+        name = self.memory.unknown.pop(event.call_id).effect.name
+        owner = self.owner(event.call_id)
+        call = owner.calls.get(event.call_id)  # None if it belongs to an earlier run.
+        status: CallStatus = "ok" if event.happened else "error"
+        if call and call.is_open:
+            owner._finish(call, events.CallFinished(call.id, status, event.result))
+            return
         if call:
-            call.status, call.result = "ok" if event.happened else "denied", event.result
+            call.status, call.result = status, event.result
         if call not in self.round_calls:  # The model was told that the outcome was unknown.
             outcome = "it took effect" if event.happened else "it did not take effect"
             self.conversation.notices += (

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
+from gatecall.journal.sqlite import FILES_IN_USE
 from gatecall.state.errors import ToolError
 from gatecall.tools.tool import Tool, tool
 
@@ -129,9 +130,8 @@ class _Folder:
     def _holds(self, path: Path) -> bool:
         real = Path(os.path.realpath(path))
         # After a loop of links the rest of a path is left unresolved, so check that none remains.
-        return real.is_relative_to(self._root) and not any(
-            map(os.path.islink, (real, *real.parents))
-        )
+        has_link = any(map(os.path.islink, (real, *real.parents)))
+        return real.is_relative_to(self._root) and not has_link and real not in FILES_IN_USE
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix()

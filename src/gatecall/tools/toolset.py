@@ -1,37 +1,90 @@
-"""An agent's tools, each under a name of its own."""
+"""An agent's tools, from all their sources, each under a name of its own."""
 
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from gatecall.tools.tool import Tool, tool
 
+# The fewest tools that a major provider accepts in one request.
+COMMON_MAX_TOOLS = 128
+
+
+class Source(ABC):
+    """Tools that someone else has named, such as an MCP server's.
+
+    Attributes:
+        name: Goes before the name of any of its tools that would clash with another.
+    """
+
+    name: str
+
+    @abstractmethod
+    def tools(self) -> list[Tool]: ...
+
+
+@dataclass(frozen=True)
+class Searchable:
+    tools: tuple[Any, ...]
+
+
 # A list among the tools, such as the one that `toolkit.files` returns, counts as its items.
-Tools = Iterable["Callable[..., Any] | Tools"]
+Tools = Iterable["Callable[..., Any] | Source | Searchable | Tools"] | Source | Searchable
+
+
+def searchable(tools: Tools) -> Searchable:
+    """Keep these tools out of the prompt, until the model finds them with `search_tools`."""
+    return Searchable(Toolset.listed(tools))
+
+
+class _Entry(NamedTuple):
+    tool: Tool
+    source: Source | None
+    searchable: bool
 
 
 class Toolset:
     def __init__(self, tools: Tools = ()) -> None:
+        entries = list(_flatten(self.listed(tools), is_searchable=False))
+        uses = Counter(entry.tool.name for entry in entries)
+        # Nobody chose to have this many in the prompt: servers brought them.
+        crowded = sum(not entry.searchable for entry in entries) >= COMMON_MAX_TOOLS
+        self.by_name: dict[str, Tool] = {}
+        self.searchable: set[str] = set()
+        for each, source, is_searchable in entries:
+            if each.needs_instance:
+                raise TypeError(
+                    f"Tool {each.name!r} is a method. Pass it from an instance, "
+                    f"as in Service().{each.name}."
+                )
+            if source and (uses[each.name] > 1 or each.name in ("read_result", "search_tools")):
+                each = tool(each, name=f"{source.name}_{each.name}")
+            if each.name in self.by_name:
+                fix = "give each source its own name=" if source else 'use tool(fn, name="...")'
+                raise ValueError(f"Two tools are named {each.name!r}. Remove one, or {fix}.")
+            self.by_name[each.name] = each
+            if is_searchable or (source and crowded):
+                self.searchable.add(each.name)
+        self.specs = tuple(each.spec for each in self.by_name.values())
+
+    @staticmethod
+    def listed(tools: Tools) -> tuple[Any, ...]:
+        if isinstance(tools, Source | Searchable):
+            return (tools,)
         if callable(tools):
             raise TypeError("Tools go in a list, also when there is one: tools=[my_tool].")
-        self.by_name: dict[str, Tool] = {}
-        for item in _flatten(tools):
-            if item.needs_instance:
-                raise TypeError(
-                    f"Tool {item.name!r} is a method. Pass it from an instance, "
-                    f"as in Service().{item.name}."
-                )
-            if item.name in self.by_name:
-                raise ValueError(
-                    f"Two tools are named {item.name!r}. Remove one, or rename it with "
-                    'tool(fn, name="...").'
-                )
-            self.by_name[item.name] = item
-        self.specs = tuple(item.spec for item in self.by_name.values())
+        return tuple(tools)
 
 
-def _flatten(tools: Tools) -> Iterator[Tool]:
-    for item in tools:
+def _flatten(items: Iterable[Any], *, is_searchable: bool) -> Iterator[_Entry]:
+    for item in items:
         if isinstance(item, list | tuple):
-            yield from _flatten(item)
+            yield from _flatten(item, is_searchable=is_searchable)
+        elif isinstance(item, Searchable):
+            yield from _flatten(item.tools, is_searchable=True)
+        elif isinstance(item, Source):
+            yield from (_Entry(each, item, is_searchable) for each in item.tools())
         else:
-            yield item if isinstance(item, Tool) else tool(item)  # type: ignore[arg-type]
+            yield _Entry(item if isinstance(item, Tool) else tool(item), None, is_searchable)

@@ -1,4 +1,4 @@
-"""Threads for blocking tools.
+"""Threads for blocking work: tools, approvers and the journal.
 
 A standard executor would queue calls behind hung ones and join its threads at exit. These are
 daemons, started on demand and kept a while for the next call.
@@ -44,7 +44,7 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
         inbox = _idle.pop()
     except IndexError:
         inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), name="gatecall-tool", daemon=True).start()
+        threading.Thread(target=_serve, args=(inbox,), name="gatecall", daemon=True).start()
     inbox.put(job := Job(work, Future()))
     return job.future
 

@@ -1,0 +1,63 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import click
+
+Command = Callable[..., None]
+
+
+def _all(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+journal = click.option(
+    "--journal",
+    metavar="PATH_OR_URL",
+    envvar="GATECALL_JOURNAL",
+    help="Where runs are kept. [default: $GATECALL_JOURNAL, or your data folder]",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
+after = click.option("--after", metavar="RUN", help="Continue this run's conversation.")
+by = click.option("--by", metavar="NAME", help="Who decides, for the record. [default: you]")
+
+tools = _all(
+    click.option(
+        "--tools",
+        multiple=True,
+        metavar="FILE_OR_MODULE",
+        help="Its TOOLS list, or else its public tools and functions. Can be repeated.",
+    ),
+    click.option("--files", metavar="FOLDER", help="Add tools for the files in this folder."),
+    click.option("--sqlite", metavar="FILE", help="Add read-only tools for this database."),
+    click.option("--agent", metavar="MODULE:NAME", help="Start from an Agent defined in Python."),
+    click.option(
+        "--policy", metavar="FILE", help="TOML rules that allow, ask about or deny calls."
+    ),
+)
+dry_run = click.option("--dry-run", is_flag=True, help="Report side effects; do not run them.")
+agent = _all(
+    tools,
+    click.option(
+        "--model",
+        multiple=True,
+        metavar="NAME",
+        help="Such as anthropic:ID. Repeat it for fallbacks. [default: $GATECALL_MODEL or local]",
+    ),
+    click.option("--base-url", metavar="URL", help="Where the model is served."),
+    click.option("--instructions", metavar="TEXT", help="The system prompt."),
+    click.option(
+        "--budget",
+        multiple=True,
+        metavar="NAME=NUMBER",
+        help="A limit on rounds, calls, tokens, usd or seconds. [default: rounds=50]",
+    ),
+    dry_run,
+    click.option(
+        "--yes",
+        is_flag=True,
+        help="Approve calls, except a repeated one or one that follows an unknown outcome.",
+    ),
+    journal,
+)

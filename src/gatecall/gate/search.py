@@ -1,0 +1,45 @@
+"""The one tool that stands for many: it names the best matches, and makes them callable."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from gatecall.gate.outcome import Returned
+from gatecall.state.values import ToolSpec
+from gatecall.tools.tool import Tool, tool
+
+if TYPE_CHECKING:
+    from gatecall.tools.index import Index
+
+SEARCH = "search_tools"
+
+_MATCHES = 5
+_SUMMARY_CHARACTERS = 150
+
+
+def search_tool(specs: Sequence[ToolSpec]) -> Tool:
+    @cache
+    def index() -> "Index":
+        from gatecall.tools.index import Index
+
+        return Index(specs)
+
+    def search_tools(query: Annotated[str, Field(max_length=2000)]) -> Returned:
+        """Find tools for a task. Many more are available than you can see; search before you say
+        that something cannot be done. The best five matches become callable.
+
+        Args:
+            query: What you need to do, in plain words, or a tool's name.
+        """
+        found = index().search(query, _MATCHES)
+        if not found:
+            return Returned("No tool matches. Try other words.")
+        lines = [
+            f"- {spec.name}: {' '.join(spec.description.split())[:_SUMMARY_CHARACTERS]}"
+            for spec in found
+        ]
+        return Returned("\n".join(["You can now call:", *lines]), reveals=tuple(found))
+
+    return tool(search_tools, effect="read")

@@ -1,0 +1,155 @@
+"""What a journal needs from a database. The SQL is the same for all of them."""
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import blake2b
+from typing import Any, Protocol
+
+from gatecall.state.errors import JournalError
+
+FORMAT = 1
+
+_SCHEMA = (
+    "CREATE TABLE gatecall_format (version INTEGER NOT NULL)",
+    f"INSERT INTO gatecall_format VALUES ({FORMAT})",
+    """CREATE TABLE gatecall_events (
+        run TEXT NOT NULL, sequence INTEGER NOT NULL, event TEXT NOT NULL,
+        PRIMARY KEY (run, sequence))""",
+    # An index for listing: all of it derives from the events.
+    """CREATE TABLE gatecall_runs (
+        id TEXT PRIMARY KEY, after_run TEXT, started DOUBLE PRECISION NOT NULL,
+        prompt TEXT NOT NULL, model TEXT NOT NULL, events INTEGER NOT NULL DEFAULT 0,
+        updated DOUBLE PRECISION, status TEXT, rounds INTEGER, tokens BIGINT,
+        usd DOUBLE PRECISION, seconds DOUBLE PRECISION, pending INTEGER)""",
+    "CREATE INDEX gatecall_runs_by_start ON gatecall_runs (started)",
+    "CREATE INDEX gatecall_runs_by_after ON gatecall_runs (after_run)",
+)
+
+
+class Sql(Protocol):
+    def __call__(self, statement: str, values: Sequence[Any] = (), /) -> Any:
+        """Execute a statement with `?` placeholders, and return its cursor."""
+
+
+class Database(ABC):
+    """One connection, opened on demand and used by one thread at a time.
+
+    Attributes:
+        name: Says where the journal is, with no password.
+    """
+
+    name: str
+    is_file = False
+    _errors: tuple[type[Exception], ...]
+    _begin: str
+
+    def __init__(self) -> None:
+        self._connection: Any = None
+        self._turn = threading.RLock()
+        _databases.add(self)
+
+    @contextmanager
+    def session(self, *, writes: bool = False) -> Iterator[Sql]:
+        """With `writes`, one transaction, which is on disk when the block ends."""
+        with self._turn:
+            try:
+                if self._connection is None:
+                    self._connection = self._connect()
+                    self._closer = weakref.finalize(self, self._connection.close)
+                    self._prepare()
+                if writes:
+                    self._execute(self._begin)
+                yield self._execute
+                if writes:
+                    self._execute("COMMIT")
+            except BaseException as error:
+                # This rolls back, and the next session starts from a connection that is sound.
+                self.close()
+                if isinstance(error, self._errors):
+                    raise JournalError(f"The journal {self.name} failed: {error}") from None
+                raise
+
+    def close(self) -> None:
+        with self._turn:
+            if self._connection is not None:
+                self._connection = None
+                self._closer()
+
+    @abstractmethod
+    def lock(self, run_id: str) -> bool:
+        """Take the run's lock if it is free. It is freed when this process dies."""
+
+    @abstractmethod
+    def unlock(self, run_id: str) -> None: ...
+
+    @abstractmethod
+    def is_locked(self, run_id: str) -> bool: ...
+
+    @abstractmethod
+    def _connect(self) -> Any: ...
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Make a new connection ready, by way of `_ensure_format`."""
+
+    @abstractmethod
+    def _has_tables(self) -> bool: ...
+
+    def _execute(self, statement: str, values: Sequence[Any] = (), /) -> Any:
+        return self._connection.execute(statement, values)
+
+    def _ensure_format(self, *exclusively: str) -> None:
+        if not self._has_tables():
+            for statement in (self._begin, *exclusively):
+                self._execute(statement)
+            if not self._has_tables():  # Another process may have been first.
+                for statement in _SCHEMA:
+                    self._execute(statement)
+            self._execute("COMMIT")
+        (version,) = self._execute("SELECT max(version) FROM gatecall_format").fetchone()
+        if version != FORMAT:
+            raise JournalError(
+                f"The journal {self.name} has format {version}, and this gatecall knows only "
+                f"format {FORMAT}. Upgrade gatecall to open it."
+            )
+
+    def _before_fork(self) -> None:
+        self._turn.acquire()
+
+    def _after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._turn = threading.RLock()
+        else:
+            self._turn.release()
+
+
+def lock_number(run_id: str) -> int:
+    """Small enough to be an offset in a file."""
+    return int.from_bytes(blake2b(run_id.encode(), digest_size=5).digest())
+
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    _forking.databases = sorted(_databases, key=id)
+    for database in _forking.databases:
+        database._before_fork()
+
+
+def _after_fork(*, in_child: bool) -> None:
+    for database in vars(_forking).pop("databases", ()):
+        database._after_fork(in_child=in_child)
+
+
+if hasattr(os, "register_at_fork"):  # Servers fork their workers after building the agent.
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(in_child=False),
+        after_in_child=lambda: _after_fork(in_child=True),
+    )

@@ -1,0 +1,261 @@
+"""Runs that outlive their process. One holder at a time adds to a run, and only at its end."""
+
+import os
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from datetime import timedelta
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from gatecall.journal.database import Database
+from gatecall.journal.writer import Writer, stored_events
+from gatecall.state import closing
+from gatecall.state.errors import JournalError
+from gatecall.state.events import AnyEvent, CallFinished, Delegated, Event, RunStarted
+from gatecall.state.run import Past, Run, busy
+from gatecall.state.values import RunStatus
+
+_DECISION_SECONDS = 2  # The longest that recording a decision should hold a run.
+
+_decode = msgspec.json.Decoder(AnyEvent).decode
+
+
+class Listing(NamedTuple):
+    """A run in brief. `usd` is None while it runs, and `prompt` is its first 500 characters."""
+
+    id: str
+    after_run: str | None
+    started: float
+    updated: float
+    status: RunStatus
+    prompt: str
+    model: str
+    events: int
+    rounds: int
+    tokens: int
+    usd: float | None
+    seconds: float
+    pending: int
+
+
+class Journal:
+    """Runs kept in a SQLite file, or at a `postgresql://` URL. It is made if it is not there."""
+
+    def __init__(self, path_or_url: str | os.PathLike[str]) -> None:
+        self._database = _open(os.fspath(path_or_url))
+        self._writer = Writer(self._database)
+        self._unsaved: dict[str, Run[Any]] = {}
+        self.name = self._database.name
+        with self._database.session():
+            pass
+
+    def load(self, run_id: str) -> Run[Any]:
+        """The run with this id, or with the only id that starts with it."""
+        return self._unsaved.get(run_id) or self._load(self._find(run_id), {})
+
+    def runs(self, *, status: RunStatus | None = None, limit: int | None = None) -> list[Run[Any]]:
+        """Whole runs, newest first. For many runs, `listings` is much quicker."""
+        loaded: dict[str, Run[Any]] = {}
+        for listing in reversed(self.listings(status=status, limit=limit)):
+            loaded[listing.id] = self._load(listing.id, loaded)
+        return list(reversed(loaded.values()))
+
+    def listings(
+        self,
+        *,
+        status: RunStatus | None = None,
+        search: str = "",
+        pending: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Listing]:
+        """Runs in brief, newest first.
+
+        Args:
+            search: Text to find in the id, model or prompt.
+            pending: Only runs that may need a person, which includes those still running.
+        """
+        pattern = search.replace("\0", "").translate({ord(c): f"!{c}" for c in "!%_"})
+        filters = {
+            "status = ?": status,
+            "lower(id || ' ' || model || ' ' || prompt) LIKE lower(?) ESCAPE '!'": search
+            and f"%{pattern}%",
+            "(pending > 0 OR status = ?)": pending and "running",
+        }
+        used = {clause: value for clause, value in filters.items() if value}
+        rows = self._select(
+            f"SELECT {', '.join(Listing._fields)} FROM gatecall_runs "
+            f"WHERE {' AND '.join(used) or 'true'} ORDER BY started DESC LIMIT ? OFFSET ?",
+            [*used.values(), 2**62 if limit is None else limit, offset],
+        )
+        return [Listing(*row) for row in rows]
+
+    def is_held(self, run_id: str) -> bool:
+        """Whether a live process has the run. A running run that is not held needs resuming."""
+        return self._database.is_locked(run_id)
+
+    def prune(self, older_than: timedelta) -> int:
+        """Remove runs that ended longer ago than this, and return how many.
+
+        A run stays if it needs a person, or if a run that stays continues it.
+        """
+        old = "updated < ? AND pending = 0 AND status NOT IN ('running', 'waiting')"
+        cutoff = time.time() - older_than.total_seconds()
+        removed = 0
+        for (run_id,) in self._select(
+            f"SELECT id FROM gatecall_runs WHERE {old} ORDER BY started DESC", [cutoff]
+        ):
+            with self._database.session(writes=True) as sql:
+                # First wait for whoever is continuing it, so that the next statement sees them.
+                sql("UPDATE gatecall_runs SET events = events WHERE id = ?", [run_id])
+                if sql(
+                    f"DELETE FROM gatecall_runs WHERE id = ? AND {old} "
+                    "AND NOT EXISTS (SELECT 1 FROM gatecall_runs WHERE after_run = ?)",
+                    [run_id, cutoff, run_id],
+                ).rowcount:
+                    sql("DELETE FROM gatecall_events WHERE run = ?", [run_id])
+                    removed += 1
+        return removed
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Journal({self.name!r})"
+
+    # The rest is for a run's holder.
+
+    def lock(self, run_id: str) -> None:
+        deadline = time.monotonic() + _DECISION_SECONDS
+        while not self._database.lock(run_id):
+            # Whoever holds a run that is not running is only recording a decision.
+            status = self._select("SELECT status FROM gatecall_runs WHERE id = ?", [run_id])
+            if status == [("running",)] or time.monotonic() > deadline:
+                raise busy(run_id)
+            time.sleep(0.01)
+
+    def acquire(self, run: Run[Any]) -> None:
+        self.lock(run.id)
+        try:
+            self._catch_up(run)
+        except BaseException:
+            self._database.unlock(run.id)
+            raise
+
+    def save(self, run: Run[Any]) -> Future[None]:
+        return self._writer.append(run)
+
+    def release(self, run: Run[Any]) -> None:
+        try:
+            if run.saved < len(run.events):
+                self.save(run).result()
+            self._unsaved.pop(run.id, None)
+        except JournalError as error:
+            error.run = self._unsaved[run.id] = run
+            raise
+        finally:
+            self._database.unlock(run.id)
+
+    def _catch_up(self, run: Run[Any]) -> None:
+        news = self._events(run.id, run.saved)
+        if news and news == run.events[run.saved : run.saved + len(news)]:
+            run.saved += len(news)
+        elif news:
+            unsaved = run.rewind()
+            run.record_all(news)
+            run.saved = len(run.events)
+            run.record_all(filter(lambda event: _is_missing_result(run, event), unsaved))
+        if run.status == "running":  # Yet its lock was free.
+            run.record_all(closing.recovery(run.state))
+
+    def _find(self, prefix: str) -> str:
+        found = prefix.isalnum() and self._select(
+            "SELECT id FROM gatecall_runs WHERE id BETWEEN ? AND ? LIMIT 2", [prefix, prefix + "z"]
+        )
+        if not found:
+            raise LookupError(f"The journal {self.name} has no run {prefix!r}.")
+        if len(found) > 1:
+            raise LookupError(f"Several runs start with {prefix!r}. Give more of the id.")
+        return str(found[0][0])
+
+    def _load(self, run_id: str, loaded: dict[str, Run[Any]]) -> Run[Any]:
+        events = self._whole(run_id)
+        start: Any = events[0]
+        earlier = loaded.get(start.after)
+        if earlier and len(earlier.events) == start.after_events:
+            run = earlier.successor()
+        else:
+            run = Run(self._past(start))
+        try:
+            run.record_all(events)
+        except LookupError:
+            raise self._damaged(run_id, "its events do not fit together") from None
+        run.journal, run.saved = self, len(events)
+        # In this order: a holder saves the run's end before it lets go of the lock.
+        if run.status == "running" and not self.is_held(run_id):
+            self._catch_up(run)
+        return run
+
+    def _past(self, start: RunStarted) -> Past | None:
+        chain: list[tuple[list[Any], int]] = []
+        while start.after:
+            chain.append((self._whole(start.after), start.after_events))
+            start = chain[-1][0][0]
+        past = None
+        for events, length in reversed(chain):
+            past = Past(events, length, past)
+        return past
+
+    def _whole(self, run_id: str) -> list[Event]:
+        listed = self._select("SELECT events FROM gatecall_runs WHERE id = ?", [run_id])
+        events = self._events(run_id, 0)
+        if (
+            not (listed and events and isinstance(events[0], RunStarted))
+            or len(events) < listed[0][0]
+        ):
+            raise self._damaged(run_id, "events are missing")
+        return events
+
+    def _events(self, run_id: str, first: int) -> list[Event]:
+        with self._database.session() as sql:
+            texts = stored_events(sql, run_id, first)
+        try:
+            return list(map(_decode, texts))
+        except msgspec.DecodeError as error:
+            raise self._damaged(run_id, str(error)) from None
+
+    def _select(self, statement: str, values: Sequence[Any]) -> list[Any]:
+        with self._database.session() as sql:
+            return list(sql(statement, values).fetchall())
+
+    def _damaged(self, run_id: str, fault: str) -> JournalError:
+        return JournalError(f"Run {run_id} is damaged in the journal {self.name}: {fault}.")
+
+
+def _open(location: str) -> Database:
+    if location.startswith(("postgresql://", "postgres://")):
+        from gatecall.journal.postgres import PostgresDatabase
+
+        return PostgresDatabase(location)
+    if "://" in location or location in ("", ":memory:"):
+        raise ValueError("A journal is the path of a SQLite file, or a postgresql:// URL.")
+    from gatecall.journal.sqlite import SqliteDatabase
+
+    return SqliteDatabase(location)
+
+
+def _is_missing_result(run: Run[Any], event: Event) -> bool:
+    """Whether this process knows the result of a call that the journal has as started."""
+    event = event.event if isinstance(event, Delegated) else event
+    if not isinstance(event, CallFinished) or event.status not in ("ok", "error"):
+        return False
+    call = run.find(event.call_id)
+    return bool(call and call.is_open and call.effect and call.id not in run.state.delegates)

@@ -1,0 +1,108 @@
+"""A journal in PostgreSQL, for runs that move between machines.
+
+A run's lock is an advisory lock of the session that also writes its events, so it ends with that
+session. The connection must be direct, or through a pooler in session mode.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from gatecall.journal.database import Database, lock_number
+from gatecall.state.errors import JournalError
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+except ImportError:
+    raise JournalError("A PostgreSQL journal needs an extra: install gatecall[postgres].") from None
+
+_SETTINGS = (
+    "SELECT set_config('synchronous_commit', 'on', false) "
+    "WHERE current_setting('synchronous_commit') = 'off'",
+    "SET idle_session_timeout = 0",
+    # A machine that vanishes frees its runs in a minute. A frozen process's kernel still answers.
+    "SET tcp_keepalives_idle = 30",
+    "SET tcp_keepalives_interval = 10",
+    "SET tcp_keepalives_count = 3",
+)
+
+
+class PostgresDatabase(Database):
+    _errors = (psycopg.Error,)
+    _begin = "BEGIN"
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        try:
+            parts = conninfo_to_dict(url)
+        except psycopg.Error:  # Its message would quote the password.
+            raise JournalError(
+                "The journal's URL is malformed. Write postgresql://USER:PASSWORD@HOST/DATABASE, "
+                "with special characters percent-encoded."
+            ) from None
+        self._settings: dict[str, Any] = {"connect_timeout": 10, "tcp_user_timeout": 60_000} | parts
+        self._held: set[int] = set()
+        host, port, database = (parts.get(part, "") for part in ("host", "port", "dbname"))
+        self.name = f"postgresql://{host}{f':{port}' if port else ''}/{database}"
+
+    def lock(self, run_id: str) -> bool:
+        number = lock_number(run_id)
+        with self.session():
+            # A session may take its own lock again, so this process's holders are told apart here.
+            if number in self._held or not self._take(number):
+                return False
+            self._held.add(number)
+            return True
+
+    def unlock(self, run_id: str) -> None:
+        number = lock_number(run_id)
+        with self._turn, suppress(JournalError):  # A failed session has freed its locks.
+            if number in self._held:
+                self._held.remove(number)
+                with self.session() as sql:
+                    sql("SELECT pg_advisory_unlock(?)", [number])
+
+    def is_locked(self, run_id: str) -> bool:
+        with self.session() as sql:
+            (found,) = sql(
+                "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 "
+                "AND (classid::bigint << 32 | objid::bigint) = ? "
+                "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+                [lock_number(run_id)],
+            ).fetchone()
+        return bool(found)
+
+    def _take(self, number: int) -> bool:
+        return bool(self._execute("SELECT pg_try_advisory_lock(?)", [number]).fetchone()[0])
+
+    def _connect(self) -> Any:
+        return psycopg.connect(**self._settings, autocommit=True)
+
+    def _prepare(self) -> None:
+        for setting in _SETTINGS:
+            self._execute(setting)
+        self._ensure_format(f"SELECT pg_advisory_xact_lock({lock_number('gatecall_format')})")
+        # After a lost connection. If someone else has taken a run since, its next write is refused.
+        for number in self._held:
+            self._take(number)
+
+    def _has_tables(self) -> bool:
+        found = self._execute(
+            "SELECT 1 FROM pg_tables "
+            "WHERE tablename = 'gatecall_format' AND schemaname = ANY(current_schemas(false))"
+        )
+        return found.fetchone() is not None
+
+    def _execute(self, statement: str, values: Sequence[Any] = (), /) -> Any:
+        return super()._execute(statement.replace("?", "%s"), values)
+
+    def _after_fork(self, *, in_child: bool) -> None:
+        super()._after_fork(in_child=in_child)
+        self._held = set() if in_child else self._held
+        if in_child and self._connection is not None:
+            # Let go of the socket with no goodbye, which would end the parent's session.
+            with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+                os.dup2(nothing.fileno(), self._connection.fileno())
+            self.close()

@@ -1,0 +1,97 @@
+"""A journal in a SQLite file. A file that is not a sound journal is never written to."""
+
+import os
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from gatecall.journal import locks
+from gatecall.journal.database import Database, lock_number
+from gatecall.state.errors import JournalError
+
+_BUSY_SECONDS = 30
+_CHECKED_UP_TO_BYTES = 16_000_000  # In a larger file, damage shows when it is reached.
+
+# Closing one of these, if only after a read, would drop the locks that this process has on it.
+FILES_IN_USE: set[Path] = set()
+
+
+class SqliteDatabase(Database):
+    is_file = True
+    _errors = (sqlite3.Error, OSError)
+    _begin = "BEGIN IMMEDIATE"
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._path = Path(path).expanduser().resolve()
+        self._locks = Path(f"{self._path}-locks")
+        self._is_checked = False
+        self.name = str(self._path)
+        FILES_IN_USE.update(Path(self.name + end) for end in ("", "-wal", "-shm", "-locks"))
+
+    def lock(self, run_id: str) -> bool:
+        return self._lock(run_id, only_test=False)
+
+    def unlock(self, run_id: str) -> None:
+        locks.unlock(self._locks, lock_number(run_id))
+
+    def is_locked(self, run_id: str) -> bool:
+        return not self._lock(run_id, only_test=True)
+
+    def _lock(self, run_id: str, *, only_test: bool) -> bool:
+        try:
+            return locks.lock(self._locks, lock_number(run_id), only_test=only_test)
+        except OSError as error:
+            raise JournalError(f"The journal {self.name} cannot be locked: {error}") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # SQLite gives its side files the mode of this one.
+            self._path.touch(0o600, exist_ok=False)
+        return sqlite3.connect(
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+
+    def _prepare(self) -> None:
+        try:
+            self._ensure_format()
+            if not self._is_checked and self._path.stat().st_size <= _CHECKED_UP_TO_BYTES:
+                (verdict,) = self._execute("PRAGMA quick_check(1)").fetchone()
+                if verdict != "ok":
+                    raise sqlite3.DatabaseError(verdict)
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise self._unusable(f"is damaged, or is not a journal ({error})") from None
+        self._is_checked = True
+        self._use_write_ahead_log()
+        self._execute("PRAGMA synchronous = FULL")
+        self._execute("PRAGMA fullfsync = ON")  # On macOS, a plain sync stops at the drive's cache.
+
+    def _use_write_ahead_log(self) -> None:
+        # SQLite does not wait its turn for this, and a new file's first users all come at once.
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                self._execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _has_tables(self) -> bool:
+        names = {name for (name,) in self._execute("SELECT name FROM sqlite_master")}
+        if names and "gatecall_format" not in names:
+            raise self._unusable("is some other program's database, not a gatecall journal")
+        if not names:
+            self._path.chmod(0o600)  # It may have been made empty by someone else, as by mktemp.
+        return bool(names)
+
+    def _unusable(self, fault: str) -> JournalError:
+        return JournalError(f"{self.name} {fault}. It was left as it is: choose another path.")
+
+    def _before_fork(self) -> None:
+        super()._before_fork()
+        self.close()  # SQLite's locks go wrong in a child that inherits a connection.

@@ -1,0 +1,137 @@
+"""OpenTelemetry spans in the GenAI conventions, derived from events.
+
+A span is current from the event that starts it to the one that ends it. Both are recorded by the
+same task, so whatever a tool or an HTTP client traces in between nests under it.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import context, trace
+
+from gatecall.state import events
+from gatecall.state.fold import State
+from gatecall.state.run import Run
+from gatecall.state.text import as_text
+from gatecall.state.values import Reply
+
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_PROVIDERS = {"google": "gcp.gemini", "mistral": "mistral_ai", "azure": "azure.ai.openai"}
+
+
+def tracer_for(run: Run[Any]) -> Callable[[events.Event], None] | None:
+    if isinstance(
+        trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider
+    ):
+        return None
+    return _Spans(run).follow
+
+
+class _Spans:
+    def __init__(self, run: Run[Any]) -> None:
+        self._run = run
+        self._tracer = trace.get_tracer("gatecall")
+        self._open: dict[tuple[str, str], tuple[trace.Span, Any]] = {}
+        self._content = os.environ.get(_CAPTURE, "").lower() in (
+            "true",
+            "span_only",
+            "span_and_event",
+        )
+
+    def follow(self, event: events.Event) -> None:
+        state = self._run.state
+        if isinstance(event, events.Delegated):
+            state, event = state.delegates[event.call_id], event.event
+        key = state.run_id
+        match event:
+            case events.RunStarted() | events.RunResumed():
+                self._start("invoke_agent", key, "", state, {"gatecall.run.id": key})
+            case events.RoundStarted():
+                model = state.model.partition(":")[2] or state.model
+                self._start("chat", key, model, state, {"gen_ai.request.model": model})
+            case events.Replied():
+                self._end("chat", key, self._reply_attributes(event.reply, state))
+            case events.CallStarted():
+                self._start_call(event.call_id, state)
+            case events.CallFinished():
+                if ("execute_tool", event.call_id) not in self._open:  # It never ran.
+                    self._start_call(event.call_id, state)
+                attributes: dict[str, str] = {"gatecall.call.status": event.status}
+                if self._content:
+                    attributes["gen_ai.tool.call.result"] = event.result
+                self._end("execute_tool", event.call_id, attributes, _error_type(event))
+            case events.RunEnded():
+                error = None if event.status in ("done", "waiting") else event.status
+                self._end("chat", key, {}, error)
+                self._end("invoke_agent", key, {"gatecall.run.status": event.status}, error)
+                if event.status == "waiting":  # So does the call that this agent works on.
+                    self._end("execute_tool", key, {"gatecall.call.status": "waiting"})
+
+    def _start_call(self, call_id: str, state: State) -> None:
+        call = state.calls[call_id]
+        attributes = {
+            "gen_ai.tool.name": call.name[:200],
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.type": "function",
+        }
+        if self._content:
+            attributes["gen_ai.tool.call.arguments"] = call.echo.arguments
+        self._start("execute_tool", call_id, call.name[:200], None, attributes)
+
+    def _start(
+        self,
+        operation: str,
+        key: str,
+        subject: str,
+        state: State | None,
+        attributes: dict[str, str],
+    ) -> None:
+        attributes["gen_ai.operation.name"] = operation
+        if state:
+            provider = (
+                state.model.partition(":")[0].removesuffix("-chat").replace("gemini", "google")
+            )
+            attributes["gen_ai.provider.name"] = _PROVIDERS.get(provider, provider)
+        kind = trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL
+        span = self._tracer.start_span(f"{operation} {subject}".strip(), None, kind, attributes)
+        self._open[operation, key] = span, context.attach(trace.set_span_in_context(span))
+
+    def _end(
+        self, operation: str, key: str, attributes: dict[str, Any], error: str | None = None
+    ) -> None:
+        if opened := self._open.pop((operation, key), None):
+            span, token = opened
+            span.set_attributes(attributes)
+            if error:
+                span.set_attribute("error.type", error)
+                span.set_status(trace.StatusCode.ERROR)
+            context.detach(token)
+            span.end()
+
+    def _reply_attributes(self, reply: Reply, state: State) -> dict[str, Any]:
+        finish = reply.stop_detail or reply.stop
+        attributes = {
+            "gen_ai.response.model": reply.model,
+            "gen_ai.response.finish_reasons": [finish.split()[0].rstrip(":")],
+            "gen_ai.usage.input_tokens": reply.usage.input_tokens,
+            "gen_ai.usage.output_tokens": reply.usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": reply.usage.cached_input_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": reply.usage.cache_write_tokens,
+        }
+        if self._content:
+            parts: list[Any] = [{"type": "text", "content": reply.text}] * bool(reply.text)
+            parts += [
+                {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+                for call in reply.calls
+            ]
+            output = {"role": "assistant", "parts": parts, "finish_reason": finish}
+            attributes["gen_ai.output.messages"] = as_text([output])
+            if len(state.replies) == 1:  # Later rounds add only results, which have their spans.
+                prompt = {"role": "user", "parts": [{"type": "text", "content": state.prompt}]}
+                attributes["gen_ai.input.messages"] = as_text([prompt])
+        return attributes
+
+
+def _error_type(event: events.CallFinished) -> str | None:
+    return None if event.status == "ok" else event.error_type or event.status

@@ -1,0 +1,124 @@
+"""Appends events, many runs' in one transaction, so that they share one sync to disk.
+
+An append names the sequence number that it expects. If the run has moved on, the writer is stale
+and nothing of its append is stored.
+"""
+
+import threading
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gatecall.journal.database import Database, Sql
+from gatecall.state.errors import JournalError
+from gatecall.state.run import Run
+from gatecall.threads import in_thread
+
+_LISTED_PROMPT_CHARACTERS = 500
+
+
+class _Append(NamedTuple):
+    run: Run[Any]
+    length: int
+    listing: tuple[Any, ...]
+    done: Future[None]
+
+
+class Writer:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._queue: list[_Append] = []
+        self._turn = threading.Lock()
+        self._is_writing = False
+
+    def append(self, run: Run[Any]) -> Future[None]:
+        """Save the run as it is now. A caller that stops waiting does not stop the write."""
+        state = run.state
+        usd = None if state.status == "running" else state.usd()
+        listing = state.status, len(state.spent), state.tokens, usd, state.seconds()
+        append = _Append(run, len(run.events), (*listing, len(run.pending)), Future())
+        append.done.set_running_or_notify_cancel()
+        with self._turn:
+            self._queue.append(append)
+            if not self._is_writing:
+                in_thread(self._drain)
+                self._is_writing = True
+        return append.done
+
+    def _drain(self) -> None:
+        while True:
+            with self._turn:
+                batch, self._queue = self._queue, []
+                if not batch:
+                    self._is_writing = False
+                    return
+            self._write(batch)
+
+    def _write(self, batch: list[_Append], *, may_retry: bool = True) -> None:
+        latest = {id(append.run): append for append in batch}
+        try:
+            with self._database.session(writes=True) as sql:
+                refusals = {key: self._store(sql, append) for key, append in latest.items()}
+        except Exception as error:
+            if may_retry and not self._database.is_file:  # The connection may just have gone stale.
+                self._write(batch, may_retry=False)
+                return
+            refusals = dict.fromkeys(latest, str(error))
+        for key, append in latest.items():
+            if not refusals[key]:
+                append.run.saved = append.length
+        for append in batch:
+            if refusal := refusals[id(append.run)]:
+                append.done.set_exception(JournalError(refusal))
+            else:
+                append.done.set_result(None)
+
+    def _store(self, sql: Sql, append: _Append) -> str | None:
+        """Returns why the append was refused, if it was."""
+        run, first = append.run, append.run.saved
+        if first >= append.length:
+            return None
+        events = run.events[first : append.length]
+        try:
+            texts = [msgspec.json.encode(event).decode() for event in events]
+        except (TypeError, ValueError) as error:
+            return f"An event of run {run.id} cannot be written as JSON: {error}"
+        if first == 0 and not self._list(sql, run):
+            return f"Run {run.start.after} is not in this journal, so it cannot be continued here."
+        moved = sql(
+            "UPDATE gatecall_runs SET events = ?, updated = ?, status = ?, rounds = ?, tokens = ?, "
+            "usd = ?, seconds = ?, pending = ? WHERE id = ? AND events = ?",
+            [append.length, events[-1].at, *append.listing, run.id, first],
+        )
+        if not moved.rowcount:
+            # A commit may have landed although its answer was lost.
+            if stored_events(sql, run.id, first) == texts:
+                return None
+            return f"Run {run.id} was taken over or removed, so this process may not write to it."
+        for sequence, text in enumerate(texts, first):
+            sql("INSERT INTO gatecall_events VALUES (?, ?, ?)", [run.id, sequence, text])
+        return None
+
+    def _list(self, sql: Sql, run: Run[Any]) -> bool:
+        start = run.start
+        if start.after:
+            # Touching the earlier run keeps it from being pruned under this one.
+            earlier = "UPDATE gatecall_runs SET events = events WHERE id = ? AND events >= ?"
+            if not sql(earlier, [start.after, start.after_events]).rowcount:
+                return False
+        prompt = start.prompt[:_LISTED_PROMPT_CHARACTERS].replace("\0", " ")
+        sql(
+            "INSERT INTO gatecall_runs (id, after_run, started, prompt, model) "
+            "VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            [run.id, start.after, start.at, prompt, start.model],
+        )
+        return True
+
+
+def stored_events(sql: Sql, run_id: str, first: int) -> list[str]:
+    rows = sql(
+        "SELECT event FROM gatecall_events WHERE run = ? AND sequence >= ? ORDER BY sequence",
+        [run_id, first],
+    )
+    return [text for (text,) in rows.fetchall()]

@@ -1,0 +1,113 @@
+"""What an agent brings to a run, and the events with which it takes one up."""
+
+import logging
+from typing import Any
+
+from gatecall.gate.rules import Rules
+from gatecall.models.request import Catalog, Replier, Request
+from gatecall.state.events import RunResumed, RunStarted
+from gatecall.state.fold import State
+from gatecall.state.text import encodable
+from gatecall.state.values import Budget, ToolSpec
+from gatecall.tools.output import OutputType
+from gatecall.tools.schema import rewrite
+
+logger = logging.getLogger("gatecall")
+
+
+class Setup:
+    def __init__(
+        self,
+        model: Replier,
+        rules: Rules,
+        *,
+        instructions: str,
+        output: Any,
+        budget: Budget,
+        dry_run: bool,
+    ) -> None:
+        self.model = model
+        self.rules = rules
+        self.instructions = instructions
+        self.output = output
+        self.output_type = None if output in (None, str) else OutputType(output)
+        self.budget = budget
+        self.dry_run = dry_run
+        self._catalog = Catalog(rules.specs)
+
+    def beginning(self, run_id: str, prompt: str, *, has_context: bool) -> RunStarted:
+        if self.budget.usd is not None:
+            self.require_price()
+        instructions = [
+            self.instructions,
+            self.output_type.instructions if self.output_type else "",
+        ]
+        return RunStarted(
+            run_id=run_id,
+            prompt=encodable(prompt),
+            budget=self.budget,
+            tools=self.rules.specs,
+            model=self.model.name,
+            instructions=encodable("\n\n".join(filter(None, instructions))),
+            dry_run=self.dry_run,
+            has_context=has_context,
+            has_policy=bool(self.rules.policies),
+        )
+
+    def resumption(self, state: State, context: Any, budget: Budget | None) -> RunResumed:
+        """Raises if going on would lose a safeguard, or run a call on some other tool."""
+        if state.has_context and context is None:
+            raise ValueError(
+                f"Run {state.run_id} had a context, which its tools and policy may rely on. "
+                "Pass it again: agent.resume(run, context=...)."
+            )
+        budget = budget or state.budget
+        if budget.usd is not None:
+            self.require_price()
+        if not state.callers:
+            for each in (state, *state.delegates.values()):
+                self._check_tools(each)
+        tools = None if state.tools == self.rules.specs else self.rules.specs
+        return RunResumed(budget, self.dry_run, context is not None, tools)
+
+    def request(self, state: State) -> Request:
+        conversation, catalog = state.conversation, self._catalog
+        if conversation.max_tools:
+            catalog = Catalog([self.rules.search(everything=True).spec])
+        return Request(
+            conversation.transcript,
+            catalog,
+            state.instructions,
+            conversation.added_tools,
+            self.output_type.schema if self.output_type else None,
+            may_force=not state.calls,
+        )
+
+    def require_price(self) -> None:
+        if not self.model.has_price():
+            raise ValueError(
+                f"A usd budget needs a price, and none is known for {self.model.name}. "
+                "Give one with Model(..., prices=...), or limit tokens instead."
+            )
+
+    def _check_tools(self, state: State) -> None:
+        rules = self.rules.of_delegate(state)
+        if rules is None or (state.callers and not state.has_open_calls):
+            return
+        needed = {call.name for call in state.round_calls if call.is_open}
+        for seen in (*state.tools, *state.conversation.added_tools):
+            now = rules.tools.get(seen.name)
+            if rules.is_own(seen.name) or (now and _shape(now.spec) == _shape(seen)):
+                continue
+            change = f"The tool {seen.name!r} {'has changed its schema' if now else 'has gone'}"
+            if seen.name in needed:
+                raise ValueError(
+                    f"{change} since run {state.run_id} called it. Resume with the tool as it "
+                    "was, or deny that call."
+                )
+            logger.warning("%s since run %s was last advanced.", change, state.run_id)
+
+
+def _shape(spec: ToolSpec) -> Any:
+    """Better wording is no change."""
+    return rewrite(spec.schema, lambda node: node | {"description": None})

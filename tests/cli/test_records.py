@@ -1,0 +1,98 @@
+import shlex
+
+from gatecall import Journal
+from gatecall.testing import call
+from tests.scripts import play
+
+SHOP = ("--tools", "shop.py")
+
+
+def printed(done, label):
+    (line,) = (line for line in done.stderr.splitlines() if line.startswith(label))
+    return shlex.split(line.partition(": gatecall ")[2])
+
+
+def test_a_waiting_run_prints_commands_that_continue_it_from_any_folder(desk):
+    desk.write("policy.toml", '[[rule]]\ntool = "echo"\naction = "deny"')
+    desk.model_says(call("refund", amount=7), call("echo", text="a"), "Refunded.")
+    waiting = desk.run("run", "go", *SHOP, "--policy", "policy.toml", "--journal", "my runs.db")
+    shop, desk.folder = desk.folder, desk.folder.parent
+    assert desk.run(*printed(waiting, "To approve"), "--by", "finance").returncode == 0
+    run = desk.json(*printed(waiting, "To go on"))
+    assert (run["output"], [made["status"] for made in run["calls"]]) == (
+        "Refunded.",
+        ["ok", "denied"],
+    )
+    assert (shop / "refunds").read_text() == "7\n"
+
+    journal = ("--journal", str(shop / "my runs.db"))
+    shown = desk.run("show", run["id"][:5], *journal).stdout
+    for text in (
+        '→ refund {"amount":7}',
+        "refund approved by finance",
+        "← refund ok (",
+        "3 rounds",
+    ):
+        assert text in shown
+    assert desk.run("approve", run["id"], "1", *journal).returncode == 2
+    assert desk.run("replay", run["id"], *journal).stdout == "No difference in 2 calls.\n"
+    (shop / "policy.toml").write_text('[[rule]]\ntool = "refund"\naction = "allow"')
+    differs = desk.run("replay", run["id"], *journal)
+    assert (differs.returncode, "Call 1, refund" in differs.stdout) == (1, True)
+    assert (shop / "refunds").read_text() == "7\n"
+
+
+def test_the_default_journal_lists_continues_and_prunes(desk):
+    desk.model_says(call("refund"), "Not refunded.", "Bye.")
+    first = desk.json("run", "first \x1b[2J", *SHOP)["id"]
+    desk.run("deny", first, "--reason", "no receipt")
+    desk.run("resume", first)
+    assert desk.run("run", "second", "--after", first[:6]).stdout == "Bye.\n"
+    last = desk.server.requests[-1]
+    assert (b"no receipt" in last.raw, len(last.body["tools"])) == (True, 3)
+    assert [row["prompt"][:5] for row in desk.json("runs")] == ["secon", "first"]
+    assert "first \\x1b[2J" in desk.run("runs").stdout
+    assert desk.json("show", first)["events"][0]["type"] == "RunStarted"
+    assert "removed: 2" in desk.run("prune", "--older-than", "0s").stderr
+
+
+def test_a_killed_run_is_resolved_and_resumed(desk):
+    desk.write("die.py", "import os\ndef debit():\n    os._exit(9)")
+    desk.model_says(call("debit"), "Debited.")
+    assert desk.run("run", "go", "--tools", "die.py").returncode == 9
+    assert "running (no process)" in desk.run("runs").stdout
+    (row,) = desk.json("runs")
+    waiting = desk.run("resume", row["id"], "--yes")
+    assert waiting.returncode == 3
+    desk.run(*printed(waiting, "If debit happened"))
+    assert desk.run("resume", row["id"]).stdout == "Debited.\n"
+
+
+def test_a_run_from_python_is_not_resumed_without_its_safeguards(desk):
+    run = play([], "x", journal=desk.folder / "runs.db", policy=lambda _: None)
+    for options, fix in (((), "--agent"), (SHOP, "had a policy")):
+        done = desk.run("resume", run.id, "--journal", "runs.db", *options)
+        assert (done.returncode, fix in done.stderr) == (2, True)
+
+
+def test_no_key_is_stored(desk):
+    desk.env["OPENAI_API_KEY"] = "sk-very-secret"
+    desk.model_says("ok")
+    url = desk.server.url + "/v1?api_key=sk-very-secret"
+    desk.run("run", "go", "--journal", "runs.db", "--model", "openai-chat:m", "--base-url", url)
+    (run,) = Journal(desk.folder / "runs.db").runs()
+    assert "very-secret" not in repr(run.events)
+
+
+def test_a_wrong_journal_or_id_gets_one_line(desk):
+    for arguments, status, message in [
+        (("runs", "--journal", "absent.db"), 2, "no journal at absent.db"),
+        (("runs", "--journal", "shop.py"), 1, "is not a journal"),
+        (("show", "abc"), 2, "has no run 'abc'"),
+    ]:
+        done = desk.run(*arguments)
+        assert (done.returncode, done.stderr.count("\n"), message in done.stderr) == (
+            status,
+            1,
+            True,
+        )

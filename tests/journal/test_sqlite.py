@@ -1,0 +1,129 @@
+import os
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+from gatecall import Budget, Journal, JournalError, ToolError, tool
+from gatecall.testing import call
+from gatecall.toolkit import files
+from tests.scripts import agent_for, play, run_script
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs.db"
+
+
+def execute(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX modes")
+def test_the_files_are_for_their_owner_only_and_out_of_a_models_reach(path):
+    agent = agent_for([], journal=path)
+    agent.run("go")
+    assert {file.name: file.stat().st_mode & 0o777 for file in path.parent.iterdir()} == {
+        f"runs.db{end}": 0o600 for end in ("", "-wal", "-shm", "-locks")
+    }
+    with pytest.raises(ToolError):
+        files(path.parent)[1]("runs.db")
+
+
+def test_size_grows_with_the_results(path):
+    def get(n: int):
+        return str(n).ljust(2048, "x")
+
+    agent = agent_for(
+        [get], *(call("get", n=n) for n in range(199)), journal=path, budget=Budget(200)
+    )
+    agent.run("go")
+    assert sum(file.stat().st_size for file in path.parent.iterdir()) < 1_500_000
+
+
+def newer(path):
+    Journal(path).close()
+    execute(path, "UPDATE gatecall_format SET version = 2")
+
+
+def damaged(path):
+    agent = agent_for([], journal=path)
+    agent.run("x" * 50_000)
+    agent.journal.close()
+    data = path.read_bytes()
+    path.write_bytes(data[:4096] + b"\xff" * 20_000 + data[24_096:])
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: path.write_text("not a database " * 99), "is not a journal"),
+        (lambda path: execute(path, "CREATE TABLE orders(id)"), "other program's database"),
+        (newer, "has format 2.*Upgrade"),
+        (damaged, "is damaged"),
+    ],
+)
+def test_a_file_that_is_no_sound_journal_is_refused_and_left_untouched(path, make, message):
+    make(path)
+    before = path.read_bytes()
+    with pytest.raises(JournalError, match=message):
+        Journal(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["DELETE FROM gatecall_events WHERE sequence = 1", "UPDATE gatecall_events SET event = '{'"],
+)
+def test_a_damaged_run_is_an_error_and_not_a_shorter_run(path, damage):
+    run = play([], journal=path)
+    execute(path, damage)
+    with pytest.raises(JournalError, match="damaged"):
+        Journal(path).load(run.id)
+
+
+def refuse(path, event):
+    execute(
+        path,
+        f"""CREATE TRIGGER full BEFORE INSERT ON gatecall_events WHEN new.event LIKE '%"{event}"%'
+        BEGIN SELECT RAISE(FAIL, 'disk is full'); END""",
+    )
+
+
+@pytest.mark.parametrize(("event", "paid"), [("CallStarted", []), ("CallFinished", ["receipt"])])
+def test_a_journal_that_cannot_be_written_starts_nothing_and_loses_nothing(path, event, paid):
+    ledger = []
+    pay = tool(lambda: ledger.append("receipt") or "receipt", name="pay")
+    agent = agent_for([pay], [call("pay"), call("pay")], journal=path)
+    refuse(path, event)
+    with pytest.raises(JournalError, match="disk is full") as failure:
+        agent.run("go")
+    execute(path, "DROP TRIGGER full")
+    run_id = agent.resume(failure.value.run.id).id
+    saved = Journal(path).load(run_id)
+    assert ledger == paid == [made.result for made in saved.calls if made.status == "ok"]
+    assert saved.status == "done"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_workers_share_an_agent(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+        import itertools, os, warnings
+        from gatecall import Agent
+        from gatecall.testing import ScriptedModel
+        warnings.filterwarnings("ignore", ".*multi-threaded.*")
+        agent = Agent(ScriptedModel(itertools.repeat("done")), journal="runs.db")
+        agent.run("first")
+        for _ in range(4):
+            if not os.fork():
+                for _ in range(10):
+                    agent.run("go")
+                os._exit(0)
+        print([os.wait()[1] for _ in range(4)], len(agent.journal.runs(status="done")))
+        """,
+    )
+    assert (done.stdout, done.stderr) == ("[0, 0, 0, 0] 41\n", "")

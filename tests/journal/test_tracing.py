@@ -1,0 +1,65 @@
+import json
+
+import pytest
+
+from tests.scripts import run_script
+
+# In a process of its own, because a tracer provider can be set only once.
+TRACED = """
+import json, os
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from gatecall import Agent, tool
+from gatecall.testing import ScriptedModel, call
+
+os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "{capture}"
+provider, exporter = TracerProvider(), InMemorySpanExporter()
+provider.add_span_processor(SimpleSpanProcessor(exporter))
+trace.set_tracer_provider(provider)
+tracer = trace.get_tracer("app")
+
+@tool(effect="read")
+def look(text: str):
+    with tracer.start_as_current_span("query"):
+        return "private result"
+
+@tool(effect="read")
+def crash():
+    raise RuntimeError("bad key zz-demo-41")
+
+clerk = Agent(ScriptedModel([call("pay")]), [tool(lambda: 1, name="pay", effect="irreversible")])
+calls = [call("look", text="private argument"), call("crash"), call("absent"), call("agent", task="t")]
+with tracer.start_as_current_span("request"):
+    Agent(ScriptedModel([calls]), [look, crash, clerk.as_tool()]).run("private prompt")
+spans = exporter.get_finished_spans()
+names = {{span.context.span_id: span.name for span in spans}}
+print(json.dumps([
+    [span.parent and names[span.parent.span_id], span.name, dict(span.attributes)] for span in spans
+]))
+"""
+
+
+@pytest.mark.parametrize("capture", ["", "true"])
+def test_spans_nest_under_the_callers_and_hold_content_only_if_asked(tmp_path, capture):
+    done = run_script(tmp_path, TRACED.format(capture=capture))
+    spans = json.loads(done.stdout)
+    assert {(parent, name) for parent, name, _ in spans} == {
+        (None, "request"),
+        ("request", "invoke_agent"),
+        ("invoke_agent", "chat scripted"),
+        *(
+            ("invoke_agent", f"execute_tool {name}")
+            for name in ("look", "crash", "absent", "agent")
+        ),
+        ("execute_tool look", "query"),
+        ("execute_tool agent", "invoke_agent"),
+    }
+    attributes = {name: each for _, name, each in spans}
+    assert attributes["execute_tool crash"]["error.type"] == "RuntimeError"
+    assert attributes["chat scripted"]["gen_ai.operation.name"] == "chat"
+    shown = [f"private {what}" in done.stdout for what in ("prompt", "argument", "result")]
+    assert shown == [bool(capture)] * 3
+    assert "zz-demo-41" not in done.stdout + done.stderr
+    assert "detach" not in done.stderr
