@@ -4,6 +4,7 @@ A standard executor would queue calls behind hung ones and join its threads at e
 daemons, started on demand and kept a while for the next call.
 """
 
+import asyncio
 import os
 import threading
 from collections.abc import Callable
@@ -47,6 +48,10 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
         threading.Thread(target=_serve, args=(inbox,), name="gatecall", daemon=True).start()
     inbox.put(job := Job(work, Future()))
     return job.future
+
+
+def off_loop(work: Callable[[], T]) -> asyncio.Future[T]:
+    return asyncio.wrap_future(in_thread(work))
 
 
 def _serve(inbox: SimpleQueue[Job]) -> None:

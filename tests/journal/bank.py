@@ -28,16 +28,22 @@ class Teller:
         return Reply(calls=self._replies[turn]) if turn < len(self._replies) else Reply("done")
 
 
-def bank(location, folder, die_in=None, **options):
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def bank(location, folder, die_in=None, *, step=lambda: None, **options):
     def note(line):
+        step()
         with Path(folder, "ledger").open("a") as ledger:
             ledger.write(f"{line}\n")
+        step()
 
     def make(name, **declared):
         def act(ctx: Context):
             note(f"{name} {ctx.idempotency_key}")
             if name == die_in:
-                os.kill(os.getpid(), signal.SIGKILL)
+                die()
             return f"{name} ok"
 
         return tool(act, name=name, **declared)

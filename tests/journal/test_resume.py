@@ -119,7 +119,7 @@ def test_a_stale_writer_is_fenced_out_and_its_result_is_kept(location):
         # As if the holder had lost its lock: another takes the run, and finds the call started.
         (run,) = agent.journal.listings()
         agent.journal._database.unlock(run.id)
-        assert agent_for([pay], journal=location).resume(run.id).status == "waiting"
+        assert agent_for([pay, after], journal=location).resume(run.id).status == "waiting"
         return "receipt"
 
     after = tool(lambda: "sent", name="mail")

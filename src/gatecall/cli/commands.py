@@ -1,77 +1,187 @@
-"""The commands and their options. What they do is imported only when one of them runs."""
+"""The commands. What they do is imported only when one of them runs."""
 
 import sys
-from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import click
 
-_AGENT_OPTIONS = [
-    click.option(
-        "--tools",
-        multiple=True,
-        metavar="FILE_OR_MODULE",
-        help="Its TOOLS list, or else its public tools and functions. Can be repeated.",
-    ),
-    click.option("--files", metavar="FOLDER", help="Add tools for the files in this folder."),
-    click.option("--sqlite", metavar="FILE", help="Add read-only tools for this database."),
-    click.option("--agent", metavar="MODULE:NAME", help="Start from an Agent defined in Python."),
-    click.option(
-        "--model",
-        multiple=True,
-        metavar="NAME",
-        help="Such as anthropic:ID. Repeat it for fallbacks. [default: $GATECALL_MODEL or local]",
-    ),
-    click.option("--base-url", metavar="URL", help="Where the model is served."),
-    click.option("--instructions", metavar="TEXT", help="The system prompt."),
-    click.option(
-        "--policy", metavar="FILE", help="TOML rules that allow, ask about or deny calls."
-    ),
-    click.option(
-        "--budget",
-        multiple=True,
-        metavar="NAME=NUMBER",
-        help="A limit on rounds, calls, tokens, usd or seconds. [default: rounds=50]",
-    ),
-    click.option("--dry-run", is_flag=True, help="Report side effects instead of running them."),
-    click.option(
-        "--yes",
-        is_flag=True,
-        help="Approve calls, except a repeated one or one that follows an unknown outcome.",
-    ),
-]
+from gatecall.cli import options
+from gatecall.cli.check_command import check
+from gatecall.cli.serve_command import serve
+from gatecall.cli.terminal import Failure
+from gatecall.cli.ui_command import ui
+from gatecall.state.errors import JournalError, RunBusy
 
 
-def _agent_options(command: Callable[..., None]) -> Callable[..., None]:
-    return reduce(lambda inner, option: option(inner), reversed(_AGENT_OPTIONS), command)
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (JournalError, RunBusy) as error:
+            raise Failure(str(error)) from None
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="gatecall")
 def main() -> None:
-    """Let a model call your Python functions, through a gate."""
+    """Let a model call your Python functions, through a gate.
+
+    Wherever a run's id is needed, its first few characters will do.
+    """
 
 
 @main.command()
 @click.argument("prompt", default="")
-@_agent_options
-@click.option("--json", "as_json", is_flag=True, help="Print the run as JSON instead.")
-def run(prompt: str, as_json: bool, **options: Any) -> None:
+@options.agent
+@options.after
+@options.as_json
+def run(**given: Any) -> None:
     """Answer one prompt. Piped input is added to it.
 
     The answer goes to stdout and progress to stderr. Exit status: 0 done, 1 failed or stopped,
     2 usage, 3 waiting for a person.
     """
-    from gatecall.cli import assemble, converse
+    from gatecall.cli import converse
 
-    sys.exit(converse.run_once(prompt, assemble.Options(**options), as_json=as_json))
+    sys.exit(converse.run_once(**given))
 
 
 @main.command()
-@_agent_options
-def chat(**options: Any) -> None:
+@options.agent
+@options.after
+def chat(**given: Any) -> None:
     """Hold a conversation, one line at a time."""
-    from gatecall.cli import assemble, converse
+    from gatecall.cli import converse
 
-    sys.exit(converse.chat(assemble.Options(**options)))
+    sys.exit(converse.chat(**given))
+
+
+@main.command()
+@click.argument("run_id", metavar="RUN")
+@options.agent
+@options.as_json
+def resume(**given: Any) -> None:
+    """Go on with a run, using the tools, model and policy that it had."""
+    from gatecall.cli import converse
+
+    sys.exit(converse.resume(**given))
+
+
+@main.command()
+@click.argument("run_id", metavar="RUN")
+@options.tools
+@options.journal
+def replay(**given: Any) -> None:
+    """Check a run against today's tools and policy. No side effect runs.
+
+    Exit status 1 means a difference, and the first one is shown.
+    """
+    from gatecall.cli import converse
+
+    sys.exit(converse.replay(**given))
+
+
+@main.command()
+@click.option(
+    "--status", type=click.Choice(["running", "done", "waiting", "stopped", "failed", "cancelled"])
+)
+@click.option("--search", default="", metavar="TEXT", help="In the id, model or prompt.")
+@click.option("--limit", default=50, show_default=True, type=click.IntRange(1))
+@options.journal
+@options.as_json
+def runs(**given: Any) -> None:
+    """List runs, newest first."""
+    from gatecall.cli import records
+
+    records.list_runs(**given)
+
+
+@main.command()
+@click.argument("run_id", metavar="RUN")
+@options.journal
+@options.as_json
+def show(**given: Any) -> None:
+    """Show a run's transcript, with timings and cost."""
+    from gatecall.cli import records
+
+    records.show(**given)
+
+
+@main.command()
+@click.argument("run_id", metavar="RUN")
+@click.argument("call_id", metavar="[CALL]", required=False)
+@options.by
+@options.journal
+def approve(by: str | None, **given: Any) -> None:
+    """Let a waiting call run, or an unknown one run again."""
+    from gatecall.cli import records
+
+    records.decide(**given, decision=lambda run, call_id: run.approve(call_id, by=by))
+
+
+@main.command()
+@click.argument("run_id", metavar="RUN")
+@click.argument("call_id", metavar="[CALL]", required=False)
+@click.option("--reason", default="", metavar="TEXT", help="What the model is told.")
+@options.by
+@options.journal
+def deny(reason: str, by: str | None, **given: Any) -> None:
+    """Refuse to run a waiting call, or to run an unknown one again."""
+    from gatecall.cli import records
+
+    records.decide(**given, decision=lambda run, call_id: run.deny(call_id, reason, by=by))
+
+
+@main.command()
+@click.argument("run_id", metavar="RUN")
+@click.argument("call_id", metavar="CALL")
+@click.argument("result")
+@click.option("--not-happened", is_flag=True, help="The call had no effect.")
+@options.by
+@options.journal
+def resolve(result: str, not_happened: bool, by: str | None, **given: Any) -> None:
+    """Say what became of an unknown call. The model is told RESULT."""
+    from gatecall.cli import records
+
+    records.decide(
+        **given,
+        decision=lambda run, call: run.resolve(call, result, happened=not not_happened, by=by),
+    )
+
+
+@main.command()
+@click.option("--older-than", default="30d", show_default=True, metavar="AGE", help="Such as 12h.")
+@options.journal
+def prune(**given: Any) -> None:
+    """Remove old runs that have ended and need nobody."""
+    from gatecall.cli import records
+
+    records.prune(**given)
+
+
+@main.command()
+@options.tools
+@click.option("--model", multiple=True, metavar="NAME", help="Such as anthropic:ID.")
+@click.option("--base-url", metavar="URL", help="Where the model is served.")
+@options.dry_run
+@options.journal
+@click.option(
+    "--temporal", metavar="HOST:PORT", help="[default: $TEMPORAL_ADDRESS or localhost:7233]"
+)
+@click.option("--queue", default="gatecall", show_default=True, help="One for each agent.")
+@click.option("--concurrency", default=100, show_default=True, type=click.IntRange(1))
+def worker(**given: Any) -> None:
+    """Advance the runs that are submitted through Temporal.
+
+    On Ctrl-C or SIGTERM it lets calls finish, and hands its runs to the other workers.
+    """
+    from gatecall.cli import work
+
+    work.work(**given)
+
+
+for command in (check, serve, ui):
+    main.add_command(command)

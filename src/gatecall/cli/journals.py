@@ -9,6 +9,7 @@ import platformdirs
 
 from gatecall.cli.load import load_agent
 from gatecall.cli.terminal import Mistake, mistakes
+from gatecall.front.waking import has_worker
 from gatecall.journal.journal import Journal
 from gatecall.state.run import Run
 
@@ -47,7 +48,9 @@ def next_steps(run: Run[Any]) -> list[str]:
             verb = "run it again" if call.status == "unknown" else f"approve {call.name}"
             steps.append(f"To {verb}: " + command(f"approve {run.id} {call.id}", run))
             steps.append("To refuse: " + command(f"deny {run.id} {call.id}", run))
-    if run.status != "done":
+    if has_worker(run) and run.status in ("running", "waiting"):
+        steps.append("A worker goes on with it.")
+    elif run.status != "done":
         larger = " --budget NAME=NUMBER" if run.status == "stopped" else ""
         steps.append("To go on: " + command(f"resume {run.id}{larger}", run))
     return steps

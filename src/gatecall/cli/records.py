@@ -13,6 +13,7 @@ import msgspec
 from gatecall.cli.journals import next_steps, open_journal
 from gatecall.cli.progress import describe_pending, exact_json, summary
 from gatecall.cli.terminal import Mistake, mistakes, note, one_line, write
+from gatecall.front.waking import wake
 from gatecall.journal.journal import Journal, Listing
 from gatecall.state import events
 from gatecall.state.call import Call
@@ -64,6 +65,7 @@ def decide(
     call = _choose(run, call_id or run_id.partition("-")[2])  # A call's id names its run too.
     with mistakes():
         decision(run, call.id)
+    wake(run)
     note(f"Recorded for {call.name} {exact_json(call.arguments)}.")
     for step in next_steps(run):
         note(step)

@@ -33,7 +33,8 @@ class _Thread(Caller):
         self.submit = self._submit
 
     async def catch_up(self) -> None:
-        await asyncio.wrap_future(self._submit(lambda: None))
+        if self.emit:
+            await asyncio.wrap_future(self._submit(lambda: None))
 
     def wait(self, work: Work[T]) -> Generator[Item, None, T]:
         loop = portal()

@@ -1,6 +1,6 @@
 """Starting, continuing and resuming: each holds a run, adds one event and calls the loop."""
 
-import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from gatecall.state import closing
 from gatecall.state.events import RunStarted
 from gatecall.state.run import Run, new_run_id
 from gatecall.state.values import Budget
-from gatecall.threads import in_thread
+from gatecall.threads import off_loop
 from gatecall.tools.schema import Invalid
 
 
@@ -44,16 +44,25 @@ class Runs:
         return run
 
     async def resume(
-        self, run_or_id: Run[Any] | str, context: Any, budget: Budget | None, caller: Caller
+        self,
+        run_or_id: Run[Any] | str,
+        context: Any,
+        budget: Budget | None,
+        caller: Caller,
+        is_due: Callable[[Run[Any]], bool] = lambda run: run.status != "done",
     ) -> Run[Any]:
         run = caller.run = await self._find(run_or_id)
         if not _is_final(run):
             async with holding(run):
-                if run.status != "done":  # Someone else may have finished it meanwhile.
+                if is_due(run):  # Asked only now, since someone else may just have had it.
                     resumed = self._setup.resumption(run.state, context, budget)
                     (recorder := Recorder(run, caller)).record(resumed)
                     await recorder.commit()
                     await advance(self._setup, recorder, context)
+        return self.with_output(run)
+
+    def with_output(self, run: Run[Any]) -> Run[Any]:
+        """A run that was done elsewhere has only the text of its answer."""
         if run.status == "done" and self._setup.output_type and not run.parsed_output:
             try:
                 run.parsed_output = (self._setup.output_type.parse(run.state.answer or ""),)
@@ -85,7 +94,7 @@ class Runs:
         if isinstance(run, str):
             if journal is None:
                 raise ValueError("An id needs an agent with journal=. Or pass the Run itself.")
-            return await asyncio.wrap_future(in_thread(lambda: journal.load(run)))
+            return await off_loop(lambda: journal.load(run))
         if not isinstance(run, Run):
             raise TypeError(f"Pass a Run or its id, not {run!r:.80}.")
         if journal and getattr(run.journal, "name", None) != journal.name:

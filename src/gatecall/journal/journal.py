@@ -92,6 +92,11 @@ class Journal:
         )
         return [Listing(*row) for row in rows]
 
+    def status(self, run_id: str) -> RunStatus | None:
+        """As it was last saved, without loading the run."""
+        found = self._select("SELECT status FROM gatecall_runs WHERE id = ?", [run_id])
+        return found[0][0] if found else None
+
     def is_held(self, run_id: str) -> bool:
         """Whether a live process has the run. A running run that is not held needs resuming."""
         return self._database.is_locked(run_id)
@@ -137,8 +142,7 @@ class Journal:
         deadline = time.monotonic() + _DECISION_SECONDS
         while not self._database.lock(run_id):
             # Whoever holds a run that is not running is only recording a decision.
-            status = self._select("SELECT status FROM gatecall_runs WHERE id = ?", [run_id])
-            if status == [("running",)] or time.monotonic() > deadline:
+            if self.status(run_id) == "running" or time.monotonic() > deadline:
                 raise busy(run_id)
             time.sleep(0.01)
 

@@ -35,7 +35,7 @@ class Caller:
     submit: Callable[[Callable[[], Any]], Future[Any]] | None = None
 
     async def catch_up(self) -> None:
-        """Return when a streaming caller has dealt with everything emitted so far."""
+        """Return when the caller has dealt with all that has happened, and the run may go on."""
 
 
 class Recorder:
@@ -73,8 +73,7 @@ class Recorder:
 
     async def commit(self) -> None:
         # A consumer that stops at an event can rely on nothing more being started.
-        if self.caller.emit:
-            await self.caller.catch_up()
+        await self.caller.catch_up()
         if self._journal:
             await asyncio.wrap_future(self._journal.save(self.run))
 

@@ -66,6 +66,9 @@ class SqliteDatabase(Database):
             raise self._unusable(f"is damaged, or is not a journal ({error})") from None
         self._is_checked = True
         self._use_write_ahead_log()
+        # By default the log grows to 4 MB, and stays as large as the largest result made it.
+        self._execute("PRAGMA wal_autocheckpoint = 100")
+        self._execute("PRAGMA journal_size_limit = 500000")
         self._execute("PRAGMA synchronous = FULL")
         self._execute("PRAGMA fullfsync = ON")  # On macOS, a plain sync stops at the drive's cache.
 

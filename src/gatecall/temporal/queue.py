@@ -1,0 +1,113 @@
+"""Both ends of a Temporal task queue: submitting an agent's runs, and working on them."""
+
+import asyncio
+from datetime import timedelta
+from functools import partial
+from typing import Any, Generic
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.worker import Worker
+
+from gatecall.front.agent import Agent
+from gatecall.front.waking import Place, connect, schedule
+from gatecall.journal.recorder import holding
+from gatecall.state.errors import BudgetExceeded, ModelError
+from gatecall.state.run import Output, Run
+from gatecall.state.values import Budget
+from gatecall.temporal.worker import Advancer, is_due
+from gatecall.temporal.workflow import KeepGoing
+from gatecall.threads import off_loop
+
+_LONGEST_POLL_SECONDS = 0.5
+
+
+class Queue(Generic[Output]):
+    """Has workers advance an agent's runs. Clients and workers define the same agent.
+
+    Args:
+        agent: With a journal that all of them can reach.
+        address: Temporal's; by default `TEMPORAL_ADDRESS`, or else localhost:7233.
+        name: The task queue. Each agent needs its own.
+    """
+
+    def __init__(
+        self, agent: Agent[Output], address: str | None = None, *, name: str = "gatecall"
+    ) -> None:
+        if agent.journal is None:
+            raise ValueError('Workers find runs in a journal: Agent(journal="postgresql://...").')
+        settings = ClientConfig.load_client_connect_config()
+        self.place = Place(
+            address=address or settings.get("target_host", "localhost:7233"),
+            namespace=settings.get("namespace", "default"),
+            queue=name,
+        )
+        self._agent, self._journal = agent, agent.journal
+        self._client: Client | None = None
+
+    async def run(self, prompt: str, *, after: Run[Any] | str | None = None) -> Run[Output]:
+        """Submit a run, and wait for its result."""
+        return await self.result(await self.submit(prompt, after=after))
+
+    async def submit(self, prompt: str, *, after: Run[Any] | str | None = None) -> Run[Output]:
+        """Store a run and schedule it. It goes on whatever becomes of this process."""
+        client = await self._connected()
+        run = await self._agent.runs.create(prompt, after, {"temporal": self.place})
+        try:
+            await schedule(client, run.id, self.place["queue"])
+        except BaseException as error:
+            error.run = run  # type: ignore[attr-defined]
+            error.add_note(f"Run {run.id} is stored. Schedule it with resume, not submit.")
+            raise
+        return run
+
+    async def resume(self, run: Run[Any] | str, *, budget: Budget | None = None) -> Run[Output]:
+        """Have a worker go on with a run, as after a decision, and wait for its result."""
+        client, run = await self._connected(), await self._load(run)
+        if budget or run.status in ("stopped", "failed", "cancelled"):
+            async with holding(run):
+                if run.status != "done":
+                    run.record(self._agent.setup.resumption(run.state, None, budget))
+        await schedule(client, run.id, self.place["queue"])
+        return await self.result(run)
+
+    async def result(self, run: Run[Any] | str) -> Run[Output]:
+        """Wait until the run is done or needs a person. It raises as `agent.run` does."""
+        run, pause = await self._load(run), 0.02
+        while is_due(run):
+            await asyncio.sleep(pause := min(2 * pause, _LONGEST_POLL_SECONDS))
+            if await off_loop(partial(self._journal.status, run.id)) != "running":
+                run = await self._load(run)
+        if run.status in ("stopped", "failed"):
+            error = (BudgetExceeded if run.status == "stopped" else ModelError)(run.reason or "")
+            error.run = run
+            raise error
+        return self._agent.runs.with_output(run)
+
+    async def work(self, *, context: Any = None, concurrency: int = 100) -> None:
+        """Be a worker. When cancelled, it lets calls finish and hands its runs to the others.
+
+        Args:
+            context: Reaches the tools and the policy of every run as `ctx.value`.
+        """
+        worker = Worker(
+            await self._connected(),
+            task_queue=self.place["queue"],
+            workflows=[KeepGoing],
+            activities=[Advancer(self._agent, context).advance],
+            max_concurrent_activities=concurrency,
+            graceful_shutdown_timeout=timedelta(days=1),
+            max_cached_workflows=0,  # Or a dead worker's runs would first wait for it in vain.
+        )
+        working = asyncio.create_task(worker.run())
+        try:
+            await asyncio.shield(working)
+        finally:
+            await worker.shutdown()
+
+    async def _load(self, run: Run[Any] | str) -> Run[Any]:
+        return await off_loop(partial(self._journal.load, run if isinstance(run, str) else run.id))
+
+    async def _connected(self) -> Client:
+        self._client = self._client or await connect(self.place)
+        return self._client

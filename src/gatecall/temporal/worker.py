@@ -1,0 +1,71 @@
+"""A worker's one activity: resume the run, if it has anything to do.
+
+Temporal may hand a run to a second worker while the first still has it. The journal's lock
+decides between them, and the first is never interrupted, as that would leave a side effect unknown.
+"""
+
+import asyncio
+import logging
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from gatecall.front.agent import Agent
+from gatecall.gate.outcome import failed
+from gatecall.journal.recorder import Caller
+from gatecall.state.errors import BudgetExceeded, ModelError, RunBusy
+from gatecall.state.events import RoundStarted, RunEnded
+from gatecall.state.run import Run
+from gatecall.temporal.workflow import ACTIVITY, HEARTBEAT_SECONDS
+
+logger = logging.getLogger("gatecall")
+
+_HANDED_OVER = "Its worker shut down. Another will go on with it."
+
+
+def is_due(run: Run[Any]) -> bool:
+    """Whether a worker has something to do for it, or is doing so."""
+    if run.saved < len(run.events):  # A crash has just been noticed, or the journal was down.
+        return run.status != "done"
+    if run.status == "waiting":
+        return not isinstance(run.events[-1], RunEnded)  # A person has spoken since.
+    return run.status == "running" or run.reason == _HANDED_OVER
+
+
+class _Shift(Caller):
+    async def catch_up(self) -> None:
+        """Between rounds no call is open, so the run can change hands with nothing in doubt."""
+        is_between_rounds = self.run and isinstance(self.run.events[-1], RoundStarted)
+        if is_between_rounds and activity.is_worker_shutdown():
+            raise BudgetExceeded(_HANDED_OVER)
+
+
+class Advancer:
+    def __init__(self, agent: Agent[Any], context: Any) -> None:
+        self._agent = agent
+        self._context = context
+
+    @activity.defn(name=ACTIVITY)
+    async def advance(self, run_id: str) -> str:
+        work = asyncio.create_task(self._resume(run_id))
+        while not work.done():
+            activity.heartbeat()
+            try:
+                await asyncio.wait((work,), timeout=HEARTBEAT_SECONDS)
+            except asyncio.CancelledError:
+                continue
+        if (error := work.exception()) is None:
+            return work.result()
+        logger.warning("Run %s cannot be advanced yet: %s", run_id, failed(error).error)
+        # Its message may quote the run.
+        raise ApplicationError("See the worker's log.", type=type(error).__name__)
+
+    async def _resume(self, run_id: str) -> str:
+        try:
+            run = await self._agent.runs.resume(run_id, self._context, None, _Shift(), is_due)
+        except RunBusy:
+            return "running"
+        except (BudgetExceeded, ModelError) as error:
+            run = error.run
+        return "running" if is_due(run) else run.status

@@ -1,0 +1,24 @@
+import pytest
+
+from tests import servers
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    with servers.temporal() as address:
+        yield address
+
+
+def pytest_terminal_summary(terminalreporter):
+    left_out = terminalreporter.stats.get("deselected", [])
+    for marker in ("slow", "servers", "real_model", "live"):
+        if count := sum(bool(test.get_closest_marker(marker)) for test in left_out):
+            terminalreporter.line(
+                f"Left out {count} tests marked {marker}: run them with -m {marker}"
+            )

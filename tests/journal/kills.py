@@ -1,0 +1,159 @@
+"""Kills the bank's process with SIGKILL, takes its run further, and audits the ledger.
+
+python -m tests.journal.kills [--random 1000] [--races 20] [--postgres]
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import multiprocessing
+import random
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from gatecall import Journal, RunBusy
+from gatecall.journal.recorder import Caller
+from tests import servers
+from tests.journal.bank import bank, die, ledger
+
+ORDER = ["ask 0", "look", "post", "debit", "upsert", "ask 1", "wire", "ask 2"]
+processes = multiprocessing.get_context("fork")
+
+
+def drive(location, folder, step):
+    """What an operator would do, whatever has happened so far. `step` is called all along."""
+    agent, caller = bank(location, folder, step=step), Caller()
+    caller.emit = lambda event: step()
+    if not agent.journal.listings():
+        asyncio.run(agent.runs.start("go", None, None, caller))
+    while (run := agent.journal.runs()[0]).status != "done":
+        for call in run.pending:
+            if call.status == "unknown" and [call.name, call.idempotency_key] in ledger(folder):
+                run.resolve(call.id, f"{call.name} ok")
+            else:
+                run.approve(call.id)
+            step()
+        asyncio.run(agent.runs.resume(run, None, None, caller))
+
+
+def audit(location, folder):
+    with Journal(location) as journal:
+        (run,) = journal.runs()
+    entries = ledger(folder)
+    steps = [f"ask {key}" if name == "ask" else name for name, key in entries]
+    results = [(call.status, call.result) for call in run.calls]
+    return Counter(
+        runs=1,
+        runs_done=results == [("ok", f"{name} ok") for name in ORDER if "ask" not in name],
+        duplicate_effects=sum(steps.count(name) > 1 for name in ("post", "debit", "wire")),
+        missing_effects=len(set(ORDER) - set(steps)),
+        changed_keys=len({key for name, key in entries if name == "upsert"}) - 1,
+        # Going back to a step, after a later one has begun, means that its result was lost.
+        lost_results=steps != sorted(steps, key=ORDER.index),
+    )
+
+
+def was_killed(target, *arguments, after=None):
+    (process := processes.Process(target=target, args=arguments)).start()
+    process.join(after or 60)
+    if after:
+        process.kill()
+    process.join()
+    assert process.exitcode in (0, -9)
+    return process.exitcode == -9
+
+
+def at_every_step(fresh):
+    """After each event, and before and after the work of each tool and each model reply."""
+    counts = Counter()
+    for fatal in itertools.count():
+        place, steps = fresh(), itertools.count()
+        if not was_killed(drive, *place, lambda s=steps, f=fatal: next(s) == f and die()):
+            break
+        wait_for_the_lock(place[0])
+        assert not was_killed(drive, *place, lambda: None)
+        counts.update(audit(*place), kills=1)
+    return counts
+
+
+def at_random(fresh, kills):
+    """Also while the journal is made, a decision is recorded, or an earlier kill is recovered."""
+    chance, counts = random.Random(0), Counter()
+    began = time.monotonic()
+    was_killed(drive, *fresh(), lambda: time.sleep(0.001))
+    whole = time.monotonic() - began
+    while counts["kills"] < kills:
+        place = fresh()
+        for attempt in itertools.count():
+            after = chance.uniform(0.001, whole) if attempt < 5 else None
+            if not was_killed(drive, *place, lambda: time.sleep(0.001), after=after):
+                break
+            counts["kills"] += 1
+            wait_for_the_lock(place[0])
+        counts.update(audit(*place))
+    return counts
+
+
+def wait_for_the_lock(location):
+    """A server takes a moment to notice that its client has died."""
+    if "://" in location:
+        with Journal(location) as journal:
+            servers.wait_until(lambda: not any(journal.is_held(r.id) for r in journal.listings()))
+
+
+def racing(fresh, races):
+    """Eight processes each approve the same call and resume its run."""
+
+    def racer(place, start):
+        agent = bank(*place)
+        (run,) = agent.journal.runs()
+        call_id = run.pending[0].id
+        start.wait()
+        with suppress(RunBusy, ValueError):
+            run.approve(call_id)
+        with suppress(RunBusy):
+            agent.resume(run.id)
+
+    counts = Counter()
+    for _ in range(races):
+        place, start = fresh(), processes.Barrier(8)
+        was_killed(lambda place=place: bank(*place).run("go"))
+        racers = [processes.Process(target=racer, args=(place, start)) for _ in range(8)]
+        for process in racers:
+            process.start()
+        for process in racers:
+            process.join()
+            assert process.exitcode == 0
+        counts.update(audit(*place))
+    return counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--random", type=int, default=1000)
+    parser.add_argument("--races", type=int, default=20)
+    parser.add_argument("--postgres", action="store_true")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        root = stack.enter_context(tempfile.TemporaryDirectory())
+        server = options.postgres and stack.enter_context(servers.postgres())
+
+        def fresh():
+            folder = tempfile.mkdtemp(dir=root)
+            Path(folder, "ledger").touch()
+            return server.new_database() if server else f"{folder}/runs.db", folder
+
+        counts = {
+            "every step": at_every_step(fresh),
+            "random": at_random(fresh, options.random),
+            "races": racing(fresh, options.races),
+        }
+    print(json.dumps(counts, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,163 @@
+"""Real `gatecall worker` processes, with a real Temporal server and PostgreSQL."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gatecall import Budget, BudgetExceeded, events
+from tests.servers import free_port, wait_until
+from tests.temporal.fleet import clerk
+
+pytestmark = pytest.mark.servers
+
+
+class Fleet:
+    def __init__(self, journal, address, ledger):
+        self.journal, self.address, self.ledger = journal, address, ledger
+        self.name, self.workers = uuid.uuid4().hex, []
+        ledger.touch()
+
+    def queue(self, **options):
+        from gatecall.temporal import Queue
+
+        return Queue(clerk(journal=self.journal, **options), self.address, name=self.name)
+
+    def command(self, *words):
+        return [sys.executable, "-m", "gatecall", *words, "--journal", self.journal]
+
+    def hire(self, **env):
+        words = ["--agent=tests.temporal.fleet:agent", "--concurrency=10", f"--queue={self.name}"]
+        env = os.environ | {"LEDGER": str(self.ledger)} | {k: str(v) for k, v in env.items()}
+        command = self.command("worker", *words, "--temporal", self.address)
+        self.workers.append(subprocess.Popen(command, env=env, cwd=Path(__file__).parents[2]))
+        return self.workers[-1]
+
+    def payments(self):
+        return [line.split() for line in self.ledger.read_text().splitlines()]
+
+
+@pytest.fixture
+def fleet(postgres, temporal, tmp_path):
+    yield (fleet := Fleet(postgres.new_database(), temporal, tmp_path / "ledger"))
+    for worker in fleet.workers:
+        worker.kill()
+        worker.wait()
+
+
+def soon(work, seconds=90):
+    async def within():
+        async with asyncio.timeout(seconds):
+            return await work
+
+    return asyncio.run(within())
+
+
+def history(queue, run):
+    from gatecall.front.waking import connect
+
+    async def fetch():
+        client = await connect(queue.place)
+        await (handle := client.get_workflow_handle(f"gatecall-{run.id}")).result()
+        return (await handle.fetch_history()).events
+
+    return soon(fetch())
+
+
+def test_an_approval_from_the_command_line_wakes_the_run_and_temporal_sees_no_content(fleet):
+    fleet.hire()
+    queue = fleet.queue()
+    run = soon(queue.run("pay refund"))
+    assert (run.status, len(fleet.payments())) == ("waiting", 1)
+    subprocess.run(fleet.command("approve", run.id[:8]), check=True)
+    assert soon(queue.result(run.id)).output == "confidential answer"
+    assert len(fleet.payments()) == 2
+    recorded = history(queue, run)
+    signals = [e for e in recorded if e.HasField("workflow_execution_signaled_event_attributes")]
+    assert len(signals) == 2
+    stored = b"".join(event.SerializeToString() for event in recorded)
+    assert [word in stored for word in (run.id.encode(), b"confid", b"refund")] == [1, 0, 0]
+
+
+def test_a_lost_signal_only_costs_time_and_looking_adds_no_events(fleet):
+    fleet.hire()
+    queue = fleet.queue()
+    run = soon(queue.run("refund"))
+    time.sleep(3)
+    run.approve(run.pending[0].id)
+    done = soon(queue.result(run))
+    assert sum(isinstance(event, events.RunResumed) for event in done.events) == 2
+
+
+def test_a_stopped_run_raises_and_resumes_under_a_larger_budget(fleet):
+    fleet.hire()
+    queue = fleet.queue(budget=Budget(rounds=1))
+    with pytest.raises(BudgetExceeded, match="1 rounds") as stop:
+        soon(queue.run("pay pay"))
+    assert soon(queue.resume(stop.value.run, budget=Budget(rounds=3))).status == "done"
+    assert len(fleet.payments()) == 2
+
+
+def test_a_run_that_was_continued_is_left_alone(fleet):
+    fleet.hire()
+    queue = fleet.queue()
+    first = soon(queue.run("refund"))
+    assert soon(queue.run("never mind", after=first.id)).status == "done"
+    history(queue, first)
+    assert (soon(queue.result(first)).status, fleet.payments()) == ("cancelled", [])
+
+
+def test_a_worker_that_is_told_to_stop_finishes_its_call_and_hands_over(fleet):
+    leaving = fleet.hire(FATAL=1, SIGNAL=int(signal.SIGTERM), SECONDS_TO_PAY=2)
+    queue = fleet.queue()
+    run = soon(queue.submit("pay pay"))
+    assert leaving.wait(60) == 0
+    staying = fleet.hire()
+    assert [call.status for call in soon(queue.result(run)).calls] == ["ok", "ok"]
+    assert [int(pid) for _, pid in fleet.payments()] == [leaving.pid, staying.pid]
+
+
+def test_with_temporal_down_nothing_is_stored_and_the_message_names_the_fix(fleet):
+    fleet.address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(ConnectionError, match="start-dev"):
+        soon(fleet.queue().submit("pay"))
+    assert clerk(journal=fleet.journal).journal.listings() == []
+    assert fleet.hire().wait(60) == 2
+
+
+def test_a_killed_and_a_frozen_worker_repeat_no_effect(fleet):
+    killed = fleet.hire(FATAL=25, SIGNAL=int(signal.SIGKILL))
+    frozen = psutil.Process(fleet.hire(FATAL=25, SIGNAL=int(signal.SIGSTOP)).pid)
+    queue = fleet.queue()
+
+    def mishaps():
+        assert killed.wait(60) == -9
+        wait_until(lambda: frozen.status() == psutil.STATUS_STOPPED)
+        fleet.hire()
+        time.sleep(15)  # Long enough for Temporal to offer the frozen worker's runs to this one.
+        frozen.resume()
+
+    async def scenario():
+        runs = await asyncio.gather(*(queue.submit("pay pay") for _ in range(200)))
+        await asyncio.to_thread(mishaps)
+        return await asyncio.gather(*map(queue.result, runs))
+
+    runs = soon(scenario(), 240)
+    payer = dict(fleet.payments())
+    statuses = Counter(run.status for run in runs)
+    print(f"{dict(statuses)}, {len(fleet.payments())} effects, {len(payer)} distinct")
+    assert len(payer) == len(fleet.payments())
+    assert set(statuses) == {"done", "waiting"}
+    for call in (call for run in runs for call in run.calls):
+        if call.status == "ok":
+            assert call.id in payer
+        else:
+            assert (call.status, int(payer.get(call.id, killed.pid))) == ("unknown", killed.pid)
