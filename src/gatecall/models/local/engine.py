@@ -7,19 +7,25 @@ generation.
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import aiohttp
 
-from gatecall.models.local.process import locate
+from gatecall.models.local.process import Process, locate
 from gatecall.state.errors import ContextFull, ModelError
 
 
 class Engine:
     """`template` is the model's chat template, and `carries_tools` what the engine makes of it."""
 
-    def __init__(self, name: str, session: aiohttp.ClientSession, props: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, process: Process, session: aiohttp.ClientSession, props: dict[str, Any]
+    ) -> None:
         self.name = name
+        self.process = process
+        self.weights = Path(props["model_path"])
+        self.build: str = props["build_info"]
         self.template: str = props["chat_template"]
         abilities = props["chat_template_caps"]
         self.carries_tools: bool = abilities["supports_tools"] and abilities["supports_tool_calls"]
@@ -48,18 +54,18 @@ class Engine:
 
 @asynccontextmanager
 async def connect(source: str, context_tokens: int | None) -> AsyncIterator[Engine]:
-    address, key = await locate(source, context_tokens)
+    process = await locate(source, context_tokens)
     try:
         async with aiohttp.ClientSession(
-            address,
-            headers={"Authorization": f"Bearer {key}"},
+            process.address.result(),
+            headers={"Authorization": f"Bearer {process.key}"},
             # An idle connection would hold one of the engine's few threads.
             connector=aiohttp.TCPConnector(force_close=True),
             timeout=aiohttp.ClientTimeout(),
         ) as session:
             async with session.get("/props") as response:
                 props = _checked(await response.read())
-            yield Engine(source, session, props)
+            yield Engine(source, process, session, props)
     except aiohttp.ClientError as error:
         raise ModelError(
             "The embedded model's process ended, perhaps for lack of memory. "

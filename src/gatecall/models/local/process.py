@@ -17,38 +17,53 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from gatecall.models.local.weights import cache_folder
 from gatecall.state.errors import ModelError
 
 _PACKAGES = ("xllamacpp", "gguf", "huggingface_hub", "filelock")
 
 _lock = threading.Lock()
-_processes: dict[tuple[str, int | None], "_Process"] = {}
+_processes: dict[tuple[str, int | None], "Process"] = {}
 
 
-async def locate(source: str, context_tokens: int | None) -> tuple[str, str]:
-    """The address and key of the model's engine, which is started if it is not running."""
+async def locate(source: str, context_tokens: int | None) -> "Process":
+    """The model's engine, for one reply. It is started if it is not running."""
     if (path := Path(source).expanduser()).exists():
         source = str(path.resolve())
     with _lock:
         process = _processes.get((source, context_tokens))
         if process is None or process.has_ended():
-            process = _processes[source, context_tokens] = _Process(source, context_tokens)
+            process = _processes[source, context_tokens] = Process(source, context_tokens)
+        process.replies += 1
     while not process.address.done():
         # A callback from the thread could find this loop closed; looking cannot.
         await asyncio.sleep(0.02)
-    return process.address.result(), process.key
+    return process
 
 
-class _Process:
-    """A thread owns the child from start to end, so no event loop has to outlive it."""
+class Process:
+    """A thread owns the child from start to end, so no event loop has to outlive it.
+
+    `replies` counts those that have been asked of it, finished or not.
+    """
 
     def __init__(self, source: str, context_tokens: int | None) -> None:
         if not all(find_spec(package) for package in _PACKAGES):
-            raise ModelError("The embedded model needs its extra: pip install 'gatecall[local]'.")
+            raise ModelError(
+                "The embedded model needs its extra: pip install 'gatecall[local]', "
+                "or in a clone, uv run --extra local."
+            )
+        self.replies = 0
+        self.prefix_folder = cache_folder() / "prefixes"
         self.key = secrets.token_urlsafe()
         self.address: Future[str] = Future()
         self._child: subprocess.Popen[bytes] | None = None
-        settings = {"source": source, "context_tokens": context_tokens, "key": self.key}
+        settings = {
+            "source": source,
+            "context_tokens": context_tokens,
+            "key": self.key,
+            "prefix_folder": str(self.prefix_folder),
+        }
         self._thread = threading.Thread(target=self._run, args=(settings,), daemon=True)
         self._thread.start()
 
@@ -92,7 +107,9 @@ def _spawn() -> "subprocess.Popen[bytes]":
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=environment,
-        start_new_session=True,  # Ctrl-C cancels a reply; it should not unload the model.
+        # Ctrl-C cancels a reply and should not unload the model. A new session would do that too,
+        # but Linux would then schedule it apart from its parent, whatever `nice` said.
+        process_group=0,
     )
 
 

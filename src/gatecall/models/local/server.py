@@ -45,14 +45,15 @@ def _load(path: Path, settings: dict[str, Any]) -> Any:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
 
-        import xllamacpp
+        import xllamacpp  # type: ignore[import-untyped]
 
         try:
             return xllamacpp.Server(_configure(xllamacpp.CommonParams(), path, settings))
         except RuntimeError as error:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()
-            reason = next((line for line in lines if "error" in line), str(error)).strip()
+            reason = next((line for line in lines if "error" in line), str(error))
+            reason = reason.split(": ", 1)[-1].strip()  # Without the log's own prefix.
             raise ModelError(
                 f"Could not load {path} ({reason}). If it is damaged, delete it and fetch it again."
             ) from error
@@ -70,6 +71,7 @@ def _configure(params: Any, path: Path, settings: dict[str, Any]) -> Any:
     params.cors_origins = ""
     params.ui = params.endpoint_slots = params.warmup = False
     params.verbosity = 1
+    params.slot_save_path = settings["prefix_folder"] + os.sep
     # Requests take turns in one slot. Prompts that it displaces wait in memory, to be reused.
     params.n_parallel = 1
     params.cache_ram_mib = 1024

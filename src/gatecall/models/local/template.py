@@ -4,6 +4,7 @@ A template that would leave out the tools or the calls is an error, never a sile
 """
 
 import json
+import re
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from gatecall.models.wire.failures import Failure
 from gatecall.state.errors import ModelError
 from gatecall.state.events import TextDelta
 from gatecall.state.messages import Message, ResultsMessage, Transcript
-from gatecall.state.values import Reply, Usage
+from gatecall.state.values import Reply, ToolSpec, Usage
 
 _DIALECT = wire_settings.Dialect(strict=False, max_tokens_field="max_tokens")
 
@@ -34,17 +35,36 @@ async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit
     calling = replace(plain, tools=Catalog(tools))
     choice = {"tool_choice": "required"} if forced else {}
     if request.output_schema is None:
-        return await _ask(engine, calling, settings, emit, choice)
+        return await _ask_with_tools(engine, calling, settings, emit, choice)
 
     # A grammar for the answer would rule out calls, so it applies only once there are none.
     shaped = {"response_format": {"type": "json_object", "schema": request.output_schema}}
     if not tools:
         return await _ask(engine, plain, settings, emit, shaped)
-    first = await _ask(engine, calling, settings, None, choice)
+    first = await _ask_with_tools(engine, calling, settings, None, choice)
     if first.calls:
         return replace(first, text="")
     second = await _ask(engine, plain, settings, emit, shaped)
     return replace(second, usage=_sum(first.usage, second.usage))
+
+
+async def _ask_with_tools(
+    engine: Engine, request: Request, settings: Settings, emit: Emit | None, more: Json
+) -> Reply:
+    try:
+        return await _ask(engine, request, settings, emit, more)
+    except ModelError as error:
+        if not re.search("schema|grammar", str(error), re.IGNORECASE):
+            raise
+    # The engine refuses a schema before it generates anything, and the gate still enforces it.
+    loose = replace(request, tools=Catalog(map(_unconstrained, request.tools.specs)))
+    return await _ask(engine, loose, settings, emit, more)
+
+
+def _unconstrained(tool: ToolSpec) -> ToolSpec:
+    properties: Json = {name: {} for name in tool.schema.get("properties", ())}
+    description = f"{tool.description}\nArguments: {json.dumps(tool.schema, ensure_ascii=False)}"
+    return ToolSpec(tool.name, description, {"type": "object", "properties": properties})
 
 
 async def _ask(

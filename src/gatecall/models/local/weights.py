@@ -21,6 +21,11 @@ from gatecall.state.errors import ModelError
 _HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>.+\.gguf))?")
 
 
+def cache_folder() -> Path:
+    root = Path(os.environ.get("GATECALL_CACHE") or user_cache_path("gatecall"))
+    return root.expanduser().absolute() / "models"
+
+
 def find_gguf(source: str) -> Path:
     path = Path(source).expanduser()
     if path.is_file():
@@ -55,7 +60,7 @@ def _fingerprint(folder: Path) -> str:
 
 
 def _cached(name: str, identity: str, build: Callable[[Path], Path]) -> Path:
-    cache = Path(os.environ.get("GATECALL_CACHE") or user_cache_path("gatecall")) / "models"
+    cache = cache_folder()
     target = cache / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.gguf"
     if target.exists():
         return target

@@ -7,6 +7,7 @@ choose the calls, and if there are none, answer without the tools in view.
 
 import json
 
+from gatecall.models.local import prefixes
 from gatecall.models.local.engine import Engine
 from gatecall.models.local.settings import Settings
 from gatecall.models.local.smollm import prompts
@@ -25,11 +26,11 @@ def recognises(engine: Engine) -> bool:
 async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit | None) -> Reply:
     turns = split_turns(request)
     tools, forced = settings.offered(request), settings.forced(request)
-    plan, drafts = Plan(), []
+    plan, drafts, just_read = Plan(), [], 0
     if tools and not is_notice(request, turns):
-        drafts.append(
-            Draft(engine, prompts.for_calls(request.instructions, tools, turns), settings)
-        )
+        opening = prompts.opening(request.instructions, tools)
+        just_read = await prefixes.prepare(engine, opening)
+        drafts.append(Draft(engine, opening + prompts.for_calls(turns), settings))
         plan = await Planner(drafts[0], tools, turns, request.instructions).plan(forced)
     text, cut_off = "", plan.cut_off
     if not plan.calls:
@@ -48,7 +49,7 @@ async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit
         usage=Usage(
             rounds=1,
             input_tokens=sum(draft.input_tokens for draft in drafts),
-            cached_input_tokens=sum(draft.cached_tokens for draft in drafts),
+            cached_input_tokens=max(0, sum(draft.cached_tokens for draft in drafts) - just_read),
             output_tokens=sum(draft.output_tokens for draft in drafts),
             usd=0.0,
         ),

@@ -6,16 +6,17 @@ itself away: it is sure of every token of those, and unsure when it invents.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any
 
 from gatecall.models.local.smollm.draft import Piece
-from gatecall.models.local.smollm.wording import words
+from gatecall.models.local.smollm.wording import only_looks, subject, topics, words
 from gatecall.state.values import ToolSpec
 
 _SURE = 0.7
-_ATOM = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+")
+_NUMBER = r"\d+(?:\.\d+)?"
+_ATOM = re.compile(rf"{_NUMBER}|[^\W\d_]+(?:_[^\W\d_]+)*")
 _IDENTIFIER = re.compile(r"u?u?ids?|isbn|sku|iban|email|phone|token")
 _PROSE = re.compile(
     r"subject|body|text|message|content|title|notes?|query|question|description|summary|comment"
@@ -37,7 +38,10 @@ class Basis(IntEnum):
 class Evidence:
     """What the user and the tools have said."""
 
-    def __init__(self, said: str, returned: str) -> None:
+    def __init__(self, said: str, returned: str, tools: Sequence[ToolSpec]) -> None:
+        self._findable = topics(" ".join(tool.name for tool in tools if only_looks(tool)))
+        self._findable -= topics(returned)
+        self._quotable = {*_ATOM.findall(returned), *re.findall(_NUMBER, said)}
         self._returned = returned.lower()
         self._text = f"{said}\n{returned}".lower()
         self._atoms = {*_atoms(self._text), *_atoms(re.sub(r"(?<=\d),(?=\d{3})", "", self._text))}
@@ -52,20 +56,27 @@ class Evidence:
         for name, value in arguments.items():
             start = piece.text.find(f'"{name}":') + len(name) + 3
             leaves = [(key, leaf) for key, leaf in _leaves(name, value) if leaf not in fixed]
-            found = (self._basis(key, leaf, piece, start) for key, leaf in leaves)
+            found = (self._basis(tool, key, leaf, piece, start) for key, leaf in leaves)
             bases[name] = min(found, default=Basis.QUOTED)
         return bases
 
-    def _basis(self, name: str, value: str, piece: Piece, start: int) -> Basis:
+    def pattern(self) -> str:
+        """Matches text built only from the results' words and from numbers already given."""
+        atoms = "|".join(re.escape(atom) for atom in sorted(self._quotable))
+        return rf"^[(-]*({atoms})([ -/:@^]{{1,5}}({atoms})){{0,12}}\)*$"
+
+    def _basis(self, tool: ToolSpec, name: str, value: str, piece: Piece, start: int) -> Basis:
         kind = "".join(words(name)[-1:])
         if _IDENTIFIER.fullmatch(kind):
             return self._identifier_basis(value.lower())
         atoms = _atoms(value.lower())
         unknown = [atom for atom in atoms if atom not in self._atoms]
+        if _PROSE.fullmatch(kind):
+            return Basis.COMPOSED if unknown else Basis.QUOTED
+        if len(atoms) > 1 and topics(value) & self._findable - subject(tool):
+            return Basis.DOUBTFUL  # "Tom's manager" only describes what get_manager would find.
         if not unknown:
             return Basis.QUOTED
-        if _PROSE.fullmatch(kind):
-            return Basis.COMPOSED
         if "@" in value:
             return Basis.INVENTED
         at = max(start, piece.text.find(value, start))
@@ -75,7 +86,7 @@ class Evidence:
         return Basis.DOUBTFUL if len(unknown) < len(atoms) else Basis.INVENTED
 
     def _identifier_basis(self, value: str) -> Basis:
-        alone = re.compile(rf"(?<!\w){re.escape(value)}(?!\w)")
+        alone = re.compile(rf"(?<![\w-]){re.escape(value)}(?![\w-])")
         if not alone.search(self._text):
             return Basis.INVENTED
         is_name = value.replace(" ", "").isalpha() and not alone.search(self._returned)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from gatecall.models.local.smollm import wording
 from gatecall.models.local.smollm.draft import Draft
 from gatecall.models.local.smollm.grounding import Basis, Evidence
-from gatecall.models.local.smollm.prompts import CLOSE, OPEN, WAYS_OUT, written
+from gatecall.models.local.smollm.prompts import OPEN, WAYS_OUT, written
 from gatecall.models.local.smollm.turns import Turn
 from gatecall.models.local.smollm.writer import NAME, CutOff, Proposal, Writer
 from gatecall.state.values import ToolCall, ToolSpec
@@ -45,7 +45,7 @@ class Planner:
         said = "\n".join([instructions, *(f"{turn.question}\n{turn.answer}" for turn in turns)])
         returned = "\n".join(result.text for turn in turns for result in turn.results)
         self._draft = draft
-        self._writer = Writer(draft, Evidence(said, returned))
+        self._writer = Writer(draft, Evidence(said, returned, tools))
         self._tools = {tool.name: tool for tool in tools}
         self._ways_out = [way for way in WAYS_OUT if way.name not in self._tools]
         self._turn = turns[-1]
@@ -61,30 +61,31 @@ class Planner:
                 await self._take(await self._writer.propose(self._start, tool), forced)
             elif self._turn.results:
                 await self._go_on()
-            elif tool_wanted := await self._first_tool():
-                await self._pursue(tool_wanted)
+            else:
+                await self._begin()
         except CutOff as cut:
             self._plan.calls.append(cut.call)
             self._plan.cut_off = True
         return self._plan
 
-    async def _first_tool(self) -> ToolSpec | None:
-        opening = await self._draft.write(limit=1)
-        if opening.text == "<":
-            tool = await self._writer.choose(OPEN, [*self._tools.values(), *self._ways_out])
-        else:
-            return None
-        if tool.name not in self._tools:
-            return None
-        if not wording.subject(tool) & wording.topics(self._turn.question):
-            for way in self._ways_out:
-                lean = await self._draft.chance(
-                    f'{OPEN}{NAME}{way.name}"', f'{OPEN}{NAME}{tool.name}"'
-                )
-                _log.debug("%s over %s: %.3f", way.name, tool.name, lean)
-                if lean > _WAY_OUT:
-                    return None
-        return tool
+    async def _begin(self) -> None:
+        if (await self._draft.write(limit=1)).text != OPEN[0]:
+            return
+        tool = await self._writer.choose(OPEN, list(self._tools.values()))
+        call = OPEN + NAME
+        leans = [
+            await self._draft.chance(f'{call}{w.name}"', f'{call}{tool.name}"')
+            for w in self._ways_out
+        ]
+        lean = max(leans, default=0)
+        related = wording.subject(tool) & wording.topics(self._turn.question)
+        _log.debug("lean %s %s %s", tool.name, leans, related)
+        if lean < (0.5 if related else _WAY_OUT):
+            await self._pursue(tool)
+        elif lean < (0.99 if related else 0.9) and wording.only_looks(tool):
+            proposal = await self._writer.propose(OPEN, tool)
+            if proposal.basis is Basis.QUOTED and (related or proposal.call.arguments):
+                await self._take(proposal, list(self._tools.values()))
 
     async def _go_on(self) -> None:
         turn = self._turn
@@ -107,7 +108,8 @@ class Planner:
     async def _next_tool(self) -> ToolSpec | None:
         """A tool that the question names and that has not been used, or one the model leans to."""
         used = {result.call.name for result in self._turn.results}
-        covered = wording.topics(" ".join(used))
+        keys = [key for result in self._turn.results for key in json.loads(result.call.arguments)]
+        covered = wording.topics(" ".join([*used, *keys]))
         rest = " ".join(
             w for w in wording.words(self._turn.question) if wording.topics(w) - covered
         )
@@ -117,8 +119,8 @@ class Planner:
         if named:
             return await self._writer.choose(self._start, named)
         if self._done == OPEN:
-            return await self._first_tool()
-        urge = await self._draft.chance(self._start + NAME, self._done + CLOSE)
+            return None
+        urge = await self._writer.urge(self._done)
         _log.debug("urge %.3f", urge)
         if urge < _GO_ON:
             return None
@@ -130,19 +132,27 @@ class Planner:
         proposal = await self._writer.propose(self._start, tool)
         _log.debug("pursue %s %s", proposal.call, proposal.basis.name)
         is_new = self._is_new(proposal)
-        if proposal.basis <= Basis.DOUBTFUL and (lookup := await self._find_lookup(tool)):
-            self._plan.calls.append(lookup.call)
-            self._plan.postponed.append(tool.name)
-        elif proposal.basis is Basis.INVENTED:
+        stuck = not is_new and any(
+            r.is_error and r.call.name == tool.name for r in self._turn.latest
+        )
+        if stuck or proposal.basis <= Basis.DOUBTFUL:
+            if lookup := await self._find_lookup(tool, related_only=stuck):
+                self._plan.calls.append(lookup.call)
+                self._plan.postponed.append(tool.name)
+                return
+            if proposal.basis is Basis.DOUBTFUL and self._done != OPEN:
+                proposal = await self._writer.requote(self._start, proposal)
+                _log.debug("requote %s", proposal.call)
+        if proposal.basis is Basis.INVENTED:
             if (
                 wording.subject(tool) & wording.topics(self._turn.question)
                 and not self._turn.results
             ):
                 self._plan.missing = " ".join(wording.words(proposal.weakest))
-        elif is_new:
+        elif self._is_new(proposal):
             await self._take(proposal, [*self._tools.values(), *self._ways_out])
 
-    async def _find_lookup(self, goal: ToolSpec) -> Proposal | None:
+    async def _find_lookup(self, goal: ToolSpec, *, related_only: bool) -> Proposal | None:
         wanted = wording.topics(
             f"{self._turn.question} {json.dumps(list(goal.schema.get('properties', ())))}"
         )
@@ -153,7 +163,7 @@ class Planner:
             proposal = await self._writer.propose(self._start, tool)
             _log.debug("lookup %s %s", proposal.call, proposal.basis.name)
             related = bool(wording.subject(tool) & wanted)
-            quotes = proposal.basis is Basis.QUOTED and bool(proposal.call.arguments)
+            quotes = proposal.basis is Basis.QUOTED and proposal.call.arguments and not related_only
             if self._is_new(proposal) and proposal.basis >= Basis.INFERRED and (related or quotes):
                 return proposal
             others.remove(tool)
@@ -164,7 +174,7 @@ class Planner:
         plan = self._plan
         plan.calls.append(proposal.call)
         for _ in range(_MAX_CALLS - 1):
-            if not proposal.more:
+            if await self._writer.urge(proposal.written) < 0.5:
                 return
             start = proposal.written + ", "
             tool = await self._writer.choose(start, tools)

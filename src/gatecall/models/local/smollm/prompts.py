@@ -38,14 +38,20 @@ Write the calls in this format, with no other text:
 <tool_call>[{{"name": "func_name", "arguments": {{"argument": "value"}}}}, ...]</tool_call>"""
 
 
-def for_calls(instructions: str, tools: Sequence[ToolSpec], turns: list[Turn]) -> str:
+def opening(instructions: str, tools: Sequence[ToolSpec]) -> str:
+    """How the prompt for calls starts, whatever the conversation."""
     names = {tool.name for tool in tools}
     listed = [*tools, *(way for way in WAYS_OUT if way.name not in names)]
     system = _CALLING.format(
         instructions=f"\n\n{instructions}" if instructions else "",
         tools=_json([_definition(tool) for tool in listed]),
     )
-    messages = [("system", system)]
+    return _turn("system", system)
+
+
+def for_calls(turns: list[Turn]) -> str:
+    """What follows the `opening`."""
+    messages = []
     for turn in turns:
         known = f"\n\nKnown so far:\n{_facts(turn.results)}" if turn.results else ""
         calls = OPEN + written(turn.results) + CLOSE if turn.results else turn.answer
@@ -63,9 +69,9 @@ def for_answer(
     for turn in turns:
         question = turn.question
         if turn.results:
-            task = "Answer in a sentence or two, using these results."
+            task = "Using these results, answer me briefly and in plain words."
             if any(result.is_error for result in turn.latest):
-                task = "Tell me what failed and why, and give the other results if there are any."
+                task += " Say what could not be done."
             question = f"{question}\n\nResults:\n{_facts(turn.results)}\n\n{task}"
         if missing and turn is turns[-1]:
             question += f"\n\n(The {missing} is not known. Do not guess: ask me for it.)"
@@ -100,8 +106,11 @@ def _definition(tool: ToolSpec) -> dict[str, Any]:
 
 
 def _chat(messages: Iterable[tuple[str, str]]) -> str:
-    turns = (f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in messages if text)
-    return "".join(turns) + "<|im_start|>assistant\n"
+    return "".join(_turn(role, text) for role, text in messages if text) + "<|im_start|>assistant\n"
+
+
+def _turn(role: str, text: str) -> str:
+    return f"<|im_start|>{role}\n{text}<|im_end|>\n"
 
 
 def _json(value: object) -> str:

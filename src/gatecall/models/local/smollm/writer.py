@@ -7,8 +7,11 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from gatecall.models.local.smollm.draft import Draft, Piece, choice_grammar, json_grammar
 from gatecall.models.local.smollm.grounding import Basis, Evidence
+from gatecall.models.local.smollm.prompts import CLOSE
 from gatecall.state.values import ToolCall, ToolSpec
 
 NAME = '{"name": "'
@@ -21,7 +24,6 @@ class Proposal(NamedTuple):
     Attributes:
         written: The list of calls up to and including this one.
         weakest: The argument with the worst `basis`.
-        more: Whether the model means to add another call.
     """
 
     tool: ToolSpec
@@ -29,7 +31,6 @@ class Proposal(NamedTuple):
     written: str = ""
     basis: Basis = Basis.QUOTED
     weakest: str = ""
-    more: bool = False
 
 
 class CutOff(Exception):
@@ -53,6 +54,20 @@ class Writer:
         # Only the end of the context can leave a name unfinished, and its arguments then say so.
         return next(t for t, o in zip(tools, options, strict=True) if o.startswith(piece.text))
 
+    async def urge(self, written: str) -> float:
+        """How likely the model is to add a call to this list."""
+        return await self._draft.chance(f"{written}, {NAME}", written + CLOSE)
+
+    async def requote(self, start: str, proposal: Proposal) -> Proposal:
+        """The call again, with results in place of a stand-in such as "2 * price_of_tea"."""
+        tool, name = proposal.tool, proposal.weakest
+        properties = tool.schema.get("properties", {})
+        if name not in properties or not isinstance(proposal.call.arguments[name], str):
+            return proposal
+        quoting = properties | {name: {"type": "string", "pattern": self._evidence.pattern()}}
+        narrowed = replace(tool, schema=tool.schema | {"properties": quoting})
+        return await self.propose(start, narrowed)
+
     async def propose(self, start: str, tool: ToolSpec) -> Proposal:
         start += f'{NAME}{tool.name}", "arguments":'
         # The engine ignores a grammar that it cannot compile, which shows only in the output.
@@ -65,13 +80,13 @@ class Writer:
                 arguments, end = None, len(piece.text)
             if isinstance(arguments, dict):
                 written = start + piece.text[:end] + "}"
-                return self._judged(tool, arguments, piece, written, piece.text.endswith(","))
+                return self._judged(tool, arguments, piece, written)
             if piece.cut_off:
                 break
         raise CutOff(ToolCall(tool.name, piece.text.lstrip()))
 
     def _judged(
-        self, tool: ToolSpec, arguments: dict[str, Any], piece: Piece, written: str, more: bool
+        self, tool: ToolSpec, arguments: dict[str, Any], piece: Piece, written: str
     ) -> Proposal:
         bases = self._evidence.judge(tool, arguments, piece)
         for name in set(bases) - set(tool.schema.get("required", ())):
@@ -79,7 +94,7 @@ class Writer:
                 del bases[name], arguments[name]
         weakest = min(bases, key=bases.__getitem__, default="")
         call = ToolCall(tool.name, json.dumps(arguments, ensure_ascii=False))
-        return Proposal(tool, call, written, bases.get(weakest, Basis.QUOTED), weakest, more)
+        return Proposal(tool, call, written, bases.get(weakest, Basis.QUOTED), weakest)
 
 
 def _closed(schema: dict[str, Any]) -> dict[str, Any]:
