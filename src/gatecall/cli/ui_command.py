@@ -1,0 +1,146 @@
+"""`gatecall ui`. It resumes a run only as `gatecall resume` would, and only with its own agent."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gatecall.cli import options
+from gatecall.cli.terminal import Failure, Mistake, mistakes, note
+
+if TYPE_CHECKING:
+    from gatecall.front.agent import Agent
+    from gatecall.journal.journal import Journal
+    from gatecall.state.run import Run
+
+
+@click.command()
+@options.journal
+@click.option("--agent", metavar="MODULE:NAME", help="Resume this agent's runs on each decision.")
+@click.option("--demo", is_flag=True, help="Step through scripted scenarios. Needs no model.")
+@click.option(
+    "--port",
+    default=0,
+    type=click.IntRange(0, 65535),
+    metavar="NUMBER",
+    help="On 127.0.0.1. [default: 0, for any free port]",
+)
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def ui(journal: str | None, agent: str | None, demo: bool, port: int, no_browser: bool) -> None:
+    """Look through runs and decide on calls, in a browser.
+
+    The first line of stdout is the address. Whoever has it can approve calls.
+    """
+    import asyncio
+
+    from gatecall.cli.converse import keeping_stdout
+    from gatecall.cli.journals import open_journal
+    from gatecall.cli.load import load_agent
+    from gatecall.viewer import server
+    from gatecall.viewer.decisions import Resuming
+
+    if demo and agent:
+        raise Mistake("--demo has scripted agents of its own. Leave out --agent.")
+    try:
+        listener = server.listen(port)
+    except OSError as error:
+        why = os.strerror(error.errno or 0)
+        raise Failure(f"Port {port} cannot be used: {why}. Give another, or --port 0.") from None
+    with listener, keeping_stdout() as out, suppress(KeyboardInterrupt, asyncio.CancelledError):
+        if demo:
+            viewer, about = server.serving_demo(listener), "scripted scenarios"
+        else:
+            if agent:
+                load_agent(agent)  # A mistake in it shows now, and not after the first approval.
+            opened = open_journal(journal, agent, create=True)
+            resuming = Resuming(_command, partial(_agent_for, agent, opened) if agent else None)
+            viewer, about = server.serving(listener, opened, resuming), opened.name
+
+        def announce(url: str) -> None:
+            click.echo(url, file=out)
+            note(f"Showing {about}. Ctrl-C stops.", dim=True)
+
+        asyncio.run(_serve(viewer, announce, opens_browser=not no_browser))
+
+
+async def _serve(
+    viewer: AbstractAsyncContextManager[str],
+    announce: Callable[[str], None],
+    *,
+    opens_browser: bool,
+) -> None:
+    import asyncio
+    import signal
+    import webbrowser
+
+    from gatecall.threads import in_thread
+
+    stop = asyncio.Event()
+    with suppress(NotImplementedError):  # Windows has no such handlers.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    async with viewer as url:
+        announce(url)
+        if opens_browser:
+            in_thread(lambda: webbrowser.open(url))
+        await stop.wait()
+
+
+def _command(run: "Run[Any]") -> str:
+    from gatecall.cli.journals import command
+
+    if run.state.has_context:  # It is never stored, so only the application can give it again.
+        return f'agent.resume("{run.id}", context=...)'
+    agent = "" if run.start.launch.get("options") else " --agent MODULE:NAME"
+    budget = " --budget NAME=NUMBER" * (run.status == "stopped")
+    return command(f"resume {run.id}{agent}{budget}", run)
+
+
+def _agent_for(source: str, journal: "Journal", run: "Run[Any]") -> "Agent[Any]":
+    from gatecall.cli.assemble import Options, assemble
+    from gatecall.cli.load import load_agent
+
+    if stored := run.start.launch.get("options"):
+        difference = _difference_in_launch(source, stored)
+    else:
+        difference = _difference_in_setup(load_agent(source), run)
+    if difference:
+        raise Mistake(f"The run was not resumed with {source}, because {difference}.")
+    with mistakes():
+        agent = assemble(Options(agent=source).over(run), journal)
+    # Even the agent's own might ask on this terminal. With none, questions come to the inbox.
+    agent.setup.rules.approver = None
+    return agent
+
+
+def _difference_in_launch(source: str, stored: dict[str, Any]) -> str | None:
+    # A process has one working folder, and other runs may be using it.
+    if (folder := stored.get("folder")) and Path(folder) != Path.cwd():
+        return f"it was started in another folder, {folder}"
+    if not (own := stored.get("agent")):
+        return "it was started without --agent"
+    return None if _definition(own) == _definition(source) else f"its agent is {own}"
+
+
+def _definition(source: str) -> tuple[Path, str]:
+    """Equal for shop:agent and shop.py:agent. Nothing that a journal names is imported for this."""
+    from gatecall.cli.load import is_file
+
+    where, _, name = source.rpartition(":")
+    path = where if is_file(source) else f"{where.replace('.', '/')}.py"
+    return Path(path).expanduser().resolve(), name
+
+
+def _difference_in_setup(agent: "Agent[Any]", run: "Run[Any]") -> str | None:
+    """A run that was started from Python does not name its agent, so all that it kept must fit."""
+    now, then = agent.setup.beginning(run.id, "", has_context=False), run.start
+    differences = {
+        "it has other tools": {t.name for t in now.tools} != {t.name for t in run.state.tools},
+        "it has other instructions": now.instructions != then.instructions,
+        f"its model is {then.model}": now.model != then.model,
+        f"it has {'a' if then.has_policy else 'no'} policy": now.has_policy != then.has_policy,
+    }
+    return next((text for text, differs in differences.items() if differs), None)

@@ -1,0 +1,1 @@
+"""The local page over a journal: runs, a step-through, a simulator and the approvals inbox."""

@@ -1,0 +1,122 @@
+"""The labelled texts that a page shows. A long one goes as its start, and the rest on demand."""
+
+from hashlib import blake2b
+from typing import Any, Literal
+
+from gatecall.state import events
+from gatecall.state.values import ToolSpec
+from gatecall.viewer.exact import exact_json
+from gatecall.viewer.story import CallStory, Story
+
+Json = dict[str, Any]
+Form = Literal["prose", "code"]
+
+FIRST_CHARACTERS = 4_000
+PAGE_CHARACTERS = 50_000
+# No SVG: opened by itself, it would be a document of this origin.
+SHOWN_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def excerpt(story: Story, text: str) -> Json:
+    if len(text) <= FIRST_CHARACTERS:
+        return {"text": text}
+    address = blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
+    story.texts[address] = text
+    more = f"runs/{story.run.id}/texts/{address}"
+    return {
+        "text": text[:FIRST_CHARACTERS],
+        "next": FIRST_CHARACTERS,
+        "total": len(text),
+        "more": more,
+    }
+
+
+def page_of(story: Story, address: str, offset: int) -> Json:
+    if (text := story.texts.get(address)) is None:
+        raise LookupError("That text is no longer loaded. Reload the page.")
+    end = min(len(text), offset + PAGE_CHARACTERS)
+    return {"text": text[offset:end], "next": end}
+
+
+def block(story: Story, label: str, text: str, form: Form = "code") -> Json:
+    return {"label": label, "form": form, **excerpt(story, text)}
+
+
+def remark(label: str, text: str) -> Json:
+    """The viewer's own words, where there is no data to show."""
+    return {"label": label, "form": "remark", "text": text}
+
+
+def raw_arguments(story: Story, of: CallStory) -> Json:
+    label = "Arguments, as the model wrote them"
+    return block(story, label, of.raw) if of.raw else remark(label, "None.")
+
+
+def validated_arguments(story: Story, of: CallStory) -> Json:
+    label = "Arguments, validated"
+    if of.call.validated is not None:
+        return block(story, label, exact_json(of.call.validated))
+    if of.call.status == "invalid":
+        return remark(label, "None: the call failed validation.")
+    return remark(label, "Not recorded. They are kept once a call starts or is put to a person.")
+
+
+def results(story: Story, of: CallStory) -> list[Json]:
+    finished, call = of.finished, of.call
+    resolved = next((e for e in of.history if isinstance(e, events.CallResolved)), None)
+    shown: list[Json] = []
+    if finished and finished.full_result is not None:
+        shown.append(block(story, "Full result", finished.full_result))
+        shown.append(block(story, "What the model was shown: a preview", finished.result))
+    elif finished:
+        # A person's word replaces "unknown", if it comes before the next round does.
+        label = "Result at the time" if resolved else "Result, whole, as the model gets it"
+        shown.append(block(story, label, finished.result))
+    if finished and finished.images:
+        shown.append({"label": "Images", "form": "images", "images": _images(story, finished)})
+    if resolved:
+        shown.append(block(story, f"Result, according to {resolved.by}", resolved.result))
+    if of.shrunk is not None:
+        shown.append(block(story, "What the model saw once its context was full", of.shrunk))
+    if finished and call.error and call.error not in (finished.full_result or finished.result):
+        shown.append(block(story, "Error, which only you see", call.error))
+    return shown
+
+
+def history(of: CallStory) -> list[Json]:
+    return [{"at": event.at, "text": _happening(event)} for event in of.history]
+
+
+def tool(spec: ToolSpec) -> Json:
+    return {"name": spec.name, "description": spec.description, "schema": exact_json(spec.schema)}
+
+
+def _images(story: Story, finished: events.CallFinished) -> list[Json]:
+    path = f"runs/{story.run.id}/calls/{finished.call_id}/images"
+    return [
+        {
+            "path": f"{path}/{index}" if image.media_type in SHOWN_IMAGES else None,
+            "type": image.media_type,
+            "bytes": len(image.data),
+        }
+        for index, image in enumerate(finished.images)
+    ]
+
+
+def _happening(event: events.Event) -> str:
+    match event:
+        case events.CallWaiting():
+            return f"Held for a decision. {event.reason}"
+        case events.CallDecided():
+            verb = "Approved" if event.approved else "Denied"
+            return f"{verb} by {event.by}. {event.reason}".strip()
+        case events.CallStarted():
+            return f"Started, with idempotency key {event.idempotency_key}."
+        case events.CallRetried():
+            return f"Tried again after {event.error[:FIRST_CHARACTERS]}"
+        case events.CallResolved():
+            outcome = "it took effect" if event.happened else "it did not take effect"
+            return f"Resolved by {event.by}: {outcome}."
+        case events.CallFinished():
+            return f"Finished: {event.status}."
+    return "Found interrupted: its process had died."

@@ -1,0 +1,141 @@
+"""Records what a person decides, then has the run go on.
+
+The decision is in the journal before anything else happens, so it holds whether or not the run
+can be resumed from here.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from gatecall.front import waking
+from gatecall.front.agent import Agent
+from gatecall.gate.outcome import mask
+from gatecall.journal.journal import Journal
+from gatecall.state import closing
+from gatecall.state.errors import BudgetExceeded, ModelError
+from gatecall.state.run import Run, busy
+from gatecall.threads import in_thread
+from gatecall.viewer.blocks import Json
+from gatecall.viewer.pending import seal
+
+_PATIENCE_SECONDS = 10
+
+
+class Decision(Struct, frozen=True, forbid_unknown_fields=True):
+    """`text` is the reason for a denial, or the result of a resolved call."""
+
+    action: Literal["approve", "deny", "resolve"]
+    seal: str
+    text: str = ""
+    happened: bool | None = None
+
+
+class Resuming(NamedTuple):
+    """How runs go on.
+
+    Attributes:
+        command: What a person would type to resume the run.
+        agent_for: The run's agent. It may block, and raises if the run is another agent's.
+        by: Who decides, if not the user of this process.
+    """
+
+    command: Callable[[Run[Any]], str | None]
+    agent_for: Callable[[Run[Any]], Agent[Any]] | None = None
+    by: str | None = None
+
+
+class Decisions:
+    def __init__(self, journal: Journal, resuming: Resuming) -> None:
+        self._journal = journal
+        self._resuming = resuming
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._failures: dict[str, tuple[int, str]] = {}  # With how far the run had come.
+        self._turns: dict[str, asyncio.Lock] = {}
+
+    async def decide(self, run_id: str, call_id: str, decision: Decision) -> None:
+        async with self._turns.setdefault(run_id, asyncio.Lock()):
+            # The last decision's call may still be running, here, while the person goes on.
+            if task := self._tasks.get(run_id):
+                await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
+            run = await asyncio.wrap_future(
+                in_thread(lambda: self._record(run_id, call_id, decision))
+            )
+            if run.status in ("waiting", "running") and self._can_resume(run):
+                self._start(run)
+
+    async def resume(self, run_id: str) -> None:
+        run = await asyncio.wrap_future(in_thread(lambda: self._journal.load(run_id)))
+        if not self._can_resume(run):
+            raise ValueError("This viewer cannot resume that run. Start it with the run's --agent.")
+        if run.status not in ("waiting", "running", "failed"):
+            raise ValueError(f"Run {run.id} is {run.status}. Use gatecall resume to go on with it.")
+        if run.id in self._tasks:
+            raise busy(run.id)
+        self._start(run)
+
+    def outlook(self, run: Run[Any], *, is_abandoned: bool) -> Json:
+        """What the page says about the run's going on."""
+        is_resuming, has_worker = run.id in self._tasks, waking.has_worker(run)
+        is_idle = run.status != "done" and (run.status != "running" or is_abandoned)
+        # An approved call runs even while a later one waits, so either can be worth resuming for.
+        is_ready = not closing.undecided(run.state) or any(
+            call.approved and call.is_open for call in run.state.round_calls
+        )
+        is_due = is_idle and is_ready and not is_resuming
+        length, failure = self._failures.get(run.id, (0, None))
+        is_current = not is_resuming and length == run.saved
+        is_ours = self._can_resume(run) and run.status in ("waiting", "running", "failed")
+        return {
+            "is_resuming": is_resuming,
+            "has_worker": has_worker and is_due and run.status in ("waiting", "running"),
+            "failure": failure if is_current else None,
+            "can_resume": is_due and is_ours,
+            "command": self._resuming.command(run) if is_due and not has_worker else None,
+        }
+
+    async def close(self) -> None:
+        """Cancel the runs that are going on here, as Ctrl-C would in `gatecall resume`."""
+        for task in (tasks := list(self._tasks.values())):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _record(self, run_id: str, call_id: str, decision: Decision) -> Run[Any]:
+        run, by = self._journal.load(run_id), self._resuming.by
+        if not (call := run.find(call_id)):
+            raise LookupError(f"Run {run.id} has no call {call_id!r}.")
+        if decision.seal != seal(run, call):
+            raise ValueError("This call has changed since the page showed it. Look at it again.")
+        if decision.action == "approve":
+            run.approve(call_id, by=by)
+        elif decision.action == "deny":
+            run.deny(call_id, decision.text, by=by)
+        elif decision.happened is None or not decision.text.strip():
+            raise ValueError("Say whether the call took effect, and what the model should be told.")
+        else:
+            run.resolve(call_id, decision.text, happened=decision.happened, by=by)
+        waking.wake(run)
+        return run
+
+    def _can_resume(self, run: Run[Any]) -> bool:
+        return self._resuming.agent_for is not None and not waking.has_worker(run)
+
+    def _start(self, run: Run[Any]) -> None:
+        if run.id not in self._tasks:
+            self._failures.pop(run.id, None)
+            self._tasks[run.id] = asyncio.create_task(self._go_on(run))
+
+    async def _go_on(self, run: Run[Any]) -> None:
+        agent_for = self._resuming.agent_for
+        assert agent_for
+        try:
+            agent = await asyncio.wrap_future(in_thread(lambda: agent_for(run)))
+            await agent.aresume(run)
+        except (BudgetExceeded, ModelError):
+            pass  # These end the run, which then says why.
+        except Exception as error:
+            self._failures[run.id] = run.saved, mask(str(error) or type(error).__name__)
+        finally:
+            del self._tasks[run.id]

@@ -1,0 +1,49 @@
+"""A call that needs a person, as it is put to them. Its arguments are whole and exact."""
+
+from hashlib import blake2b
+from typing import Any
+
+from gatecall.state.call import Call
+from gatecall.state.events import Delegated
+from gatecall.state.run import Run
+from gatecall.viewer.blocks import Json
+from gatecall.viewer.exact import exact_json, has_hidden
+
+_PROMPT_CHARACTERS = 300
+
+
+def questions(run: Run[Any], *, is_abandoned: bool) -> list[Json]:
+    is_held = run.status == "running" and not is_abandoned
+    return [_question(run, call) | {"is_held": is_held} for call in run.pending]
+
+
+def seal(run: Run[Any], call: Call) -> str:
+    """Changes whenever something happens to the call, so a stale page cannot decide on it.
+
+    Otherwise a click meant for a waiting call could run it a second time after a crash.
+    """
+    inner = (each.event if isinstance(each, Delegated) else each for each in run.events)
+    count = sum(getattr(event, "call_id", None) == call.id for event in inner)
+    shown = exact_json([call.id, count, call.status, call.reason, call.validated])
+    return blake2b(shown.encode(), digest_size=12).hexdigest()
+
+
+def _question(run: Run[Any], call: Call) -> Json:
+    owner, prompt = run.state.owner(call.id), run.start.prompt
+    agents = [state for state in (owner, *owner.callers) if state.callers]
+    arguments = call.arguments if call.validated is None else call.validated
+    return {
+        "run": run.id,
+        "prompt": prompt[:_PROMPT_CHARACTERS] + "…" * (len(prompt) > _PROMPT_CHARACTERS),
+        "started": run.start.at,
+        "id": call.id,
+        "seal": seal(run, call),
+        "name": call.name,
+        "agents": [state.callers[0].calls[state.run_id].name for state in reversed(agents)],
+        "status": call.status,
+        "is_open": call.is_open,
+        "reason": call.reason if call.is_open else call.error or call.result,
+        "arguments": exact_json(arguments),
+        "has_hidden": has_hidden(arguments),
+        "idempotency_key": call.idempotency_key,
+    }

@@ -1,0 +1,86 @@
+// What was said and called, in order. An agent that works on a call is nested under that call.
+
+import { h } from "./dom.js";
+import { counted, dollars, duration, number } from "./format.js";
+import { icon } from "./icons.js";
+import { read } from "./live.js";
+import { badge, callTags, definition, disclosure, history, unready, verdict } from "./parts.js";
+import { block, prose, visible } from "./text.js";
+
+export function transcript(page, whole) {
+  return h("section.transcript", { "aria-label": "Transcript" }, part(page, whole, page.id));
+}
+
+export function lasted({ start, end, was_cut }) {
+  if (was_cut) return "cut short";
+  return end == null ? "running" : duration(end - start);
+}
+
+function part(page, { prompt, instructions, entries }, key) {
+  return h("ol.entries",
+    entry("person", "answer", {},
+      h("div.entry-head", h("strong", key === page.id ? "Prompt" : "Task")),
+      prose(prompt),
+      instructions && disclosure(page.opened, `${key} instructions`, "Instructions",
+        () => prose(instructions))),
+    entries.map((each) => (each.note ? note(each) : round(page, each))));
+}
+
+function entry(who, sign, props, ...content) {
+  return h("li.entry", { class: who, ...props },
+    h("span.avatar", icon(sign)), h("div.entry-body", content));
+}
+
+function note({ note: title, ...excerpt }) {
+  return entry("app", "gate", {},
+    h("div.entry-head", h("strong", visible(title))), excerpt.text && prose(excerpt));
+}
+
+function round(page, { key, number: count, span, reply, calls, is_answer }) {
+  const tokens = reply?.tokens_in + reply?.tokens_out > 0;
+  const facts = [
+    `round ${count}`,
+    reply?.model,
+    lasted(span),
+    tokens && `${number(reply.tokens_in)} in, ${number(reply.tokens_out)} out`,
+    reply?.usd > 0 && dollars(reply.usd),
+    reply?.stop,
+    !reply && span.end != null && "no reply",
+  ];
+  return entry("model", "model", { key, id: key, tabindex: -1 },
+    h("div.entry-head", h("strong", is_answer ? "Answer" : "Model"),
+      h("span.muted", visible(facts.filter(Boolean).join(" · ")))),
+    reply?.text && h("div.said", { class: is_answer && "answer" }, prose(reply)),
+    calls.map((each) => call(page, each)));
+}
+
+function call(page, brief) {
+  const span = brief.spans.at(-1);
+  const summary = h("span.call-summary",
+    h("span.call-head", h("code.call-name", visible(brief.name)), callTags(brief),
+      brief.overlaps > 0 && h("span.muted", `beside ${counted(brief.overlaps, "other")}`),
+      h("span.call-end", span && h("span.muted", lasted(span)), badge(brief.status))),
+    h("span.call-line", visible(brief.arguments)),
+    brief.result && h("span.call-line.outcome", "→ ", visible(brief.result)));
+  const props = { id: brief.id, class: "card call" };
+  return [
+    disclosure(page.opened, brief.id, summary, () => details(page, brief.id), props),
+    brief.agent && h("div.nested", { key: brief.id },
+      h("div.label", "Agent ", visible(brief.name), ", on ", visible(brief.agent.model)),
+      part(page, brief.agent, brief.id)),
+  ];
+}
+
+function details(page, id) {
+  const answer = read(`runs/${page.id}/calls/${id}`, page.version);
+  const full = answer.data;
+  if (!full) return unready(answer, "This call cannot be shown");
+  return [
+    h("div.pair", full.arguments.map(block)),
+    verdict(full.verdict),
+    full.results.map(block),
+    history(full.history),
+    full.tool && disclosure(page.opened, `${id} schema`, "The schema that the model saw",
+      () => definition(full.tool)),
+  ];
+}

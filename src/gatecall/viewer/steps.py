@@ -1,0 +1,68 @@
+"""A run as steps along the round trip. There is a step only for a stage that the run reached.
+
+The calls of one reply go through each stage together. An agent that works on a call has steps of
+its own, between that call's execution and its result.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from gatecall.state import events
+from gatecall.viewer.story import CallStory, Part, Round, Story
+
+Stage = Literal[
+    "request", "model", "selection", "arguments", "validate", "gate", "execute", "result",
+    "reread", "answer",
+]  # fmt: skip
+
+
+class Step(NamedTuple):
+    """With `ended`, the step at which its agent stopped short of an answer."""
+
+    stage: Stage
+    part: Part
+    round: Round | None = None
+    calls: tuple[CallStory, ...] = ()
+    ended: events.RunEnded | None = None
+
+
+def steps(story: Story) -> list[Step]:
+    return list(_of_part(story.root))
+
+
+def _of_part(part: Part) -> Iterator[Step]:
+    yield Step("request", part, part.rounds[0] if part.rounds else None)
+    last: Round | None = None
+    has_replied = False
+    unanswered: tuple[CallStory, ...] = ()
+    for entry in part.entries:
+        if isinstance(entry, Round):
+            yield Step("reread" if has_replied else "model", part, entry, unanswered)
+            yield from _of_calls(entry)
+            last = entry
+            if entry.reply:
+                has_replied, unanswered = True, tuple(entry.calls)
+        elif isinstance(entry, events.RunEnded) and entry.status == "done":
+            yield Step("answer", part, last)
+        elif isinstance(entry, events.RunEnded) and entry.status != "waiting":
+            # Whatever went wrong, it is the application that sends no further request.
+            yield Step("request", part, last, ended=entry)
+
+
+def _of_calls(asked: Round) -> Iterator[Step]:
+    calls = tuple(asked.calls)
+    valid = tuple(each for each in calls if each.call.status != "invalid")
+    started = tuple(each for each in calls if each.spans)
+    before: dict[Stage, tuple[CallStory, ...]] = {
+        "selection": calls,
+        "arguments": calls,
+        "validate": calls,
+        "gate": valid,
+        "execute": started,
+    }
+    yield from (Step(stage, asked.part, asked, these) for stage, these in before.items() if these)
+    for each in started:
+        if each.delegate:
+            yield from _of_part(each.delegate)
+    if closed := tuple(each for each in calls if not each.call.is_open):
+        yield Step("result", asked.part, asked, closed)

@@ -1,0 +1,215 @@
+"""A run arranged by round and by call, from its events alone.
+
+The events are folded again by the core's own `State`, so what a round or a call is said to have
+seen is what the loop saw at that point. Times are on a clock that stands still while the run
+waits for a person or has no process.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gatecall.state import events
+from gatecall.state.call import Call
+from gatecall.state.fold import State
+from gatecall.state.messages import ResultsMessage
+from gatecall.state.run import Run
+from gatecall.state.values import Reply, ToolSpec
+
+
+@dataclass
+class Span:
+    """`end` is None while it lasts. If it `was_cut`, its true end was never recorded."""
+
+    start: float
+    end: float | None = None
+    was_cut: bool = False
+
+
+@dataclass
+class CallStory:
+    """`shrunk` is what the model saw in place of the result once its context was full."""
+
+    call: Call
+    raw: str
+    round: "Round" = field(repr=False)
+    history: list[events.Event] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    after_untrusted: bool = False
+    shrunk: str | None = None
+    delegate: "Part | None" = None
+
+    @property
+    def started(self) -> events.CallStarted | None:
+        return next((e for e in self.history if isinstance(e, events.CallStarted)), None)
+
+    @property
+    def finished(self) -> events.CallFinished | None:
+        return next((e for e in self.history if isinstance(e, events.CallFinished)), None)
+
+    @property
+    def retries(self) -> int:
+        return sum(isinstance(event, events.CallRetried) for event in self.history)
+
+    @property
+    def spec(self) -> ToolSpec | None:
+        return next((spec for spec in self.round.tools if spec.name == self.call.name), None)
+
+
+@dataclass
+class Round:
+    """
+    Attributes:
+        tools: What the model was offered; if `is_limited`, beside a tool that finds more.
+        results: The newest results as they were sent, by the id that the transcript gives a call.
+    """
+
+    key: str
+    number: int
+    part: "Part" = field(repr=False)
+    span: Span
+    told: str
+    tools: tuple[ToolSpec, ...] = ()
+    is_limited: bool = False
+    results: dict[str, str] = field(default_factory=dict)
+    reply: Reply | None = None
+    calls: list[CallStory] = field(default_factory=list)
+
+
+@dataclass
+class Part:
+    """One agent's part in the run: the run's own agent, or one that works on a call."""
+
+    start: events.RunStarted
+    state: State
+    names: tuple[str, ...] = ()  # The calls that it works for, outermost first.
+    entries: list[Round | events.Event] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
+
+
+class Story:
+    """
+    Attributes:
+        is_abandoned: The run's last saved word is "running", and no process has it.
+        texts: The long texts that a page was given the start of, by their address.
+    """
+
+    def __init__(self, run: Run[Any], *, is_abandoned: bool) -> None:
+        self.run = run
+        self.is_abandoned = is_abandoned
+        self.calls: dict[str, CallStory] = {}
+        self.rounds: list[Round] = []
+        self.texts: dict[str, str] = {}
+        self.clock = self.paused = 0.0
+        self._again: Run[Any] = Run(run.past)
+        self._open: dict[str, Span] = {}
+        self._last_at = run.start.at
+        self.root = Part(run.start, self._again.state)
+        self._parts = {run.id: self.root}
+        for index, event in enumerate(run.events):
+            self._take(event, is_saved=index < run.saved)
+        if is_abandoned:
+            self._cut_all()
+
+    def _take(self, recorded: events.Event, *, is_saved: bool) -> None:
+        owner, event = self.run.id, recorded
+        if isinstance(recorded, events.Delegated):
+            owner, event = recorded.call_id, recorded.event
+        if is_saved:  # The others are a recovery, stamped with the time of this very load.
+            self._keep_time(event)
+        memory = self._again.state.memory
+        was_untrusted = memory.read_untrusted
+        told = self._parts[owner].state.conversation.notices if owner in self._parts else ()
+        self._again.record(recorded)
+        if isinstance(event, events.RunStarted):
+            if owner not in self._parts:
+                self._add_delegate(owner, event)
+            return
+        part = self._parts[owner]
+        if isinstance(event, events.RoundStarted):
+            self._add_round(part, event.number, "\n\n".join(told))
+        elif isinstance(event, events.Replied):
+            self._add_reply(part, event.reply)
+        elif story := self.calls.get(getattr(event, "call_id", "")):
+            self._add_to_call(story, event, was_untrusted)
+        else:
+            self._add_entry(part, event)
+
+    def _keep_time(self, event: events.Event) -> None:
+        gap, self._last_at = max(0.0, event.at - self._last_at), event.at
+        state = self._again.state
+        is_busy = any(key not in state.delegates for key in self._open)
+        if (
+            state.status != "running"
+            or isinstance(event, events.RunResumed | events.CallInterrupted | events.CallResolved)
+            or (isinstance(event, events.CallDecided) and not is_busy)
+        ):
+            self.paused += gap
+        else:
+            self.clock += gap
+
+    def _add_delegate(self, call_id: str, start: events.RunStarted) -> None:
+        story = self.calls[call_id]
+        names = (*story.round.part.names, story.call.name)
+        part = Part(start, self._again.state.delegates[call_id], names)
+        self._parts[call_id] = story.delegate = part
+
+    def _add_round(self, part: Part, number: int, told: str) -> None:
+        key = f"{part.start.run_id}.{len(part.rounds) + 1}"
+        added = Round(key, number, part, self._begin(key), told)
+        _note_request(added)
+        part.rounds.append(added)
+        part.entries.append(added)
+        self.rounds.append(added)
+
+    def _add_reply(self, part: Part, reply: Reply) -> None:
+        last = part.rounds[-1]
+        last.reply = reply
+        self._end(last.key)
+        _note_request(last)  # Again, since a request that is too big is changed within its round.
+        # A refused reply's calls are never taken up.
+        for call, asked in zip(part.state.round_calls, reply.calls, strict=False):
+            self.calls[call.id] = story = CallStory(call, asked.raw_arguments, last)
+            last.calls.append(story)
+
+    def _add_to_call(self, story: CallStory, event: events.Event, was_untrusted: bool) -> None:
+        if isinstance(event, events.CallStarted):
+            if not story.spans:
+                story.after_untrusted = was_untrusted
+            story.spans.append(self._begin(story.call.id))
+        elif isinstance(event, events.CallFinished | events.CallInterrupted):
+            self._end(story.call.id, was_cut=isinstance(event, events.CallInterrupted))
+        story.history.append(event)
+
+    def _add_entry(self, part: Part, event: events.Event) -> None:
+        part.entries.append(event)
+        if isinstance(event, events.ResultsShrunk):
+            for story in (story for each in part.rounds for story in each.calls):
+                story.shrunk = event.results.get(story.call.handle, story.shrunk)
+        elif isinstance(event, events.RunEnded):
+            if part.rounds:
+                self._end(part.rounds[-1].key)
+            self._end(part.start.run_id)
+        elif isinstance(event, events.RunResumed) and part is self.root:
+            self._cut_all()
+
+    def _begin(self, key: str) -> Span:
+        self._open[key] = span = Span(self.clock)
+        return span
+
+    def _end(self, key: str, *, was_cut: bool = False) -> None:
+        if span := self._open.pop(key, None):
+            span.end, span.was_cut = self.clock, was_cut
+
+    def _cut_all(self) -> None:
+        for key in list(self._open):
+            self._end(key, was_cut=True)
+
+
+def _note_request(asked: Round) -> None:
+    state = asked.part.state
+    added, asked.is_limited = state.conversation.added_tools, bool(state.conversation.max_tools)
+    asked.tools = added if asked.is_limited else state.tools + added
+    # After the results there may be a notice, and the reply to them.
+    for message in state.conversation.transcript.messages[-3:]:
+        if isinstance(message, ResultsMessage):
+            asked.results = {result.call.id: result.text for result in message.results}
