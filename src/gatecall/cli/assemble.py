@@ -1,6 +1,7 @@
 """Builds the agent that a command's options describe."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,13 @@ from gatecall.journal.journal import Journal
 from gatecall.models.model import Model
 from gatecall.state.run import Run, person
 from gatecall.state.values import Budget
+
+# Such as `--api-key VALUE`, `TOKEN=VALUE` or `Authorization: Bearer VALUE`, unless it is `${NAME}`.
+_SECRET_ARGUMENT = re.compile(
+    r"(?i)((?:key|token|secret|password|authorization)[=:] ?"
+    r"|\s--?[\w-]*(?:key|token|secret|password) +)"
+    r"""(?!["']?(?:\w+ )?\$\{)(?:"[^"]*"|'[^']*'|(?:bearer |basic )?\S+)"""
+)
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -38,6 +46,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.structs.replace(
             self,
             tools=tuple(map(absolute, self.tools)),
+            mcp=tuple(absolute(each) if _is_config(each) else each for each in self.mcp),
             agent=self.agent and absolute(self.agent),
             **{
                 name: path and str(Path(path).expanduser().absolute())
@@ -47,6 +56,11 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def over(self, run: Run[Any]) -> "Options":
         """The run's own options, except where these say otherwise."""
+        if "serve" in run.start.launch:
+            raise Mistake(
+                f"Run {run.id} is an MCP client's call, and only that client can go on with it. "
+                "Have the assistant make the same call again."
+            )
         stored = run.start.launch.get("options", {})
         given = msgspec.to_builtins(self.anchored())
         given = {name: value for name, value in given.items() if value}
@@ -103,7 +117,7 @@ def assemble(
         kept,
         folder=str(Path.cwd()),
         base_url=kept.base_url and mask(kept.base_url),
-        mcp=tuple(map(mask, kept.mcp)),
+        mcp=tuple(map(_without_secrets, kept.mcp)),
     )
     agent.runs.launch = {"options": msgspec.json.decode(msgspec.json.encode(kept))}
     return agent
@@ -113,7 +127,33 @@ def gather_tools(options: Options) -> list[Any]:
     tools: list[Any] = [load_tools(source) for source in options.tools]
     tools += [toolkit.files(options.files)] if options.files else []
     tools += [toolkit.sqlite(options.sqlite)] if options.sqlite else []
+    if options.mcp:
+        require_mcp()
+        from gatecall.mcp.config import from_file, from_text
+
+        for each in options.mcp:
+            tools += from_file(Path(each).expanduser()) if _is_config(each) else [from_text(each)]
     return tools
+
+
+def require_mcp() -> None:
+    try:
+        import gatecall.mcp  # noqa: F401
+    except ImportError as error:
+        raise Mistake(str(error)) from None
+
+
+def _is_config(server: str) -> bool:
+    """A command can end in a file's name too, as in `node server.js settings.json`."""
+    if "://" in server or not server.lower().endswith(".json"):
+        return False
+    return " " not in server or os.path.isfile(os.path.expanduser(server))  # noqa: PTH111, PTH113
+
+
+def _without_secrets(server: str) -> str:
+    """`${NAME}` stays as it is, so that a run that names its secrets that way can be resumed."""
+    plain = re.sub(r"\$\{\w+\}", "", server)
+    return _SECRET_ARGUMENT.sub(r"\1***", server if mask(plain) == plain else mask(server))
 
 
 def changed_budget(budget: Budget, limits: tuple[str, ...]) -> Budget:

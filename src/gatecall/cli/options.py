@@ -29,6 +29,12 @@ tools = _all(
         metavar="FILE_OR_MODULE",
         help="Its TOOLS list, or else its public tools and functions. Can be repeated.",
     ),
+    click.option(
+        "--mcp",
+        multiple=True,
+        metavar="SERVER",
+        help="Add an MCP server: a command, a URL or an mcpServers JSON file. Can be repeated.",
+    ),
     click.option("--files", metavar="FOLDER", help="Add tools for the files in this folder."),
     click.option("--sqlite", metavar="FILE", help="Add read-only tools for this database."),
     click.option("--agent", metavar="MODULE:NAME", help="Start from an Agent defined in Python."),

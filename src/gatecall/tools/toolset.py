@@ -1,5 +1,6 @@
 """An agent's tools, from all their sources, each under a name of its own."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -17,9 +18,14 @@ class Source(ABC):
 
     Attributes:
         name: Goes before the name of any of its tools that would clash with another.
+        identity: Such as its address. It tells two sources of one name apart, at every start.
     """
 
     name: str
+    identity = ""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Start on whatever `tools` will wait for, so that several sources get ready at once."""
 
     @abstractmethod
     def tools(self) -> list[Tool]: ...
@@ -47,8 +53,9 @@ class _Entry(NamedTuple):
 
 class Toolset:
     def __init__(self, tools: Tools = ()) -> None:
-        entries = list(_flatten(self.listed(tools), is_searchable=False))
+        entries = _entries(self.listed(tools))
         uses = Counter(entry.tool.name for entry in entries)
+        namesakes = Counter((source.name, each.name) for each, source, _ in entries if source)
         # Nobody chose to have this many in the prompt: servers brought them.
         crowded = sum(not entry.searchable for entry in entries) >= COMMON_MAX_TOOLS
         self.by_name: dict[str, Tool] = {}
@@ -60,7 +67,10 @@ class Toolset:
                     f"as in Service().{each.name}."
                 )
             if source and (uses[each.name] > 1 or each.name in ("read_result", "search_tools")):
-                each = tool(each, name=f"{source.name}_{each.name}")
+                prefix = source.name
+                if namesakes[source.name, each.name] > 1:
+                    prefix += f"_{zlib.crc32(ascii(source.identity).encode()):08x}"
+                each = tool(each, name=f"{prefix}_{each.name}")
             if each.name in self.by_name:
                 fix = "give each source its own name=" if source else 'use tool(fn, name="...")'
                 raise ValueError(f"Two tools are named {each.name!r}. Remove one, or {fix}.")
@@ -78,13 +88,26 @@ class Toolset:
         return tuple(tools)
 
 
-def _flatten(items: Iterable[Any], *, is_searchable: bool) -> Iterator[_Entry]:
+def _entries(items: Iterable[Any]) -> list[_Entry]:
+    flat = list(_flatten(items, is_searchable=False))
+    for item, _ in flat:
+        if isinstance(item, Source):
+            item.prepare()
+    entries = []
+    for item, is_searchable in flat:
+        if isinstance(item, Source):
+            entries += [_Entry(each, item, is_searchable) for each in item.tools()]
+        else:
+            each = item if isinstance(item, Tool) else tool(item)
+            entries.append(_Entry(each, None, is_searchable))
+    return entries
+
+
+def _flatten(items: Iterable[Any], *, is_searchable: bool) -> Iterator[tuple[Any, bool]]:
     for item in items:
         if isinstance(item, list | tuple):
             yield from _flatten(item, is_searchable=is_searchable)
         elif isinstance(item, Searchable):
             yield from _flatten(item.tools, is_searchable=True)
-        elif isinstance(item, Source):
-            yield from (_Entry(each, item, is_searchable) for each in item.tools())
         else:
-            yield _Entry(item if isinstance(item, Tool) else tool(item), None, is_searchable)
+            yield item, is_searchable

@@ -1,0 +1,10 @@
+"""MCP both ways: a server's tools pass our gate, and our tools reach a client through it."""
+
+from importlib.util import find_spec
+
+if not find_spec("mcp"):
+    raise ImportError("MCP needs an extra: pip install 'gatecall[mcp]'")
+
+from gatecall.mcp.client import MCP
+
+__all__ = ["MCP"]

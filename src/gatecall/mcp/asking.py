@@ -1,0 +1,71 @@
+"""How a person is asked about a client's call: in a form, or by way of the model."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from mcp import types
+
+from gatecall.mcp.secrets import printable
+from gatecall.mcp.served import HOLD_HOURS
+from gatecall.state.call import Call
+from gatecall.state.run import Run
+
+# Spells out a gatecall command for this run, with whatever names its journal.
+Command = Callable[[str, Run[Any]], str]
+
+# A field that must be ticked, because some clients accept a form with no fields by themselves.
+_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Run it", "default": False}},
+    "required": ["approve"],
+}
+
+
+def form(call: Call) -> types.ElicitRequestFormParams:
+    """The arguments are shown whole and escaped, so that nothing hides in them."""
+    arguments = json.dumps(call.validated, indent=2, ensure_ascii=False).split("\n")
+    lines = [f"{call.name} needs your approval. {call.reason}", *arguments]
+    message = "\n".join(map(printable, lines))
+    return types.ElicitRequestFormParams(message=message, requested_schema=_FORM)
+
+
+def decision(answer: object) -> bool | None:
+    """None if the person did not say, as when the form was dismissed."""
+    if not isinstance(answer, types.ElicitResult) or answer.action == "cancel":
+        return None
+    approve = answer.action == "accept" and (answer.content or {}).get("approve")
+    return approve if isinstance(approve, bool) else None
+
+
+def held(run: Run[Any], command: Command) -> str:
+    lines = []
+    for call in filter(lambda call: call.is_open, run.pending):
+        ids = f"{run.id} {call.id}"
+        if call.status == "unknown":
+            lines += [
+                f"Not run again: an earlier {call.name} call with these arguments was "
+                "interrupted, and may or may not have taken effect. A person has to check.",
+                f"  To say that it happened: {command(f'resolve {ids} RESULT', run)}",
+            ]
+        else:
+            lines.append(f"Not run yet: {call.name} needs a person's approval. {call.reason}")
+        lines += [
+            f"  To see it: {command(f'show {run.id}', run)}",
+            f"  To let it run: {command(f'approve {ids}', run)}",
+            f"  To refuse: {command(f'deny {ids}', run)}",
+        ]
+    lines.append(
+        "Show these commands to the person, to run in a terminal. Do not run them yourself. "
+        f"When the person has decided, call {run.calls[0].name} again with exactly the same "
+        f"arguments, within {HOLD_HOURS} hours. An approved call then runs once."
+    )
+    return "\n".join(lines)
+
+
+def to_resolve(run: Run[Any], command: Command) -> list[str]:
+    return [
+        f"{call.name} needs approval until a person says what happened, with: "
+        + command(f"resolve {run.id} {call.id} RESULT", run)
+        for call in run.pending
+    ]

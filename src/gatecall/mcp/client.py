@@ -1,0 +1,213 @@
+"""An MCP server as a source of ordinary tools. What it says of them is checked, then gated."""
+
+import logging
+import os
+import re
+import shlex
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Self, Unpack
+
+from mcp import types
+
+from gatecall.gate.outcome import Returned
+from gatecall.mcp.connection import Connection
+from gatecall.mcp.content import options_from, returned_from
+from gatecall.mcp.endpoint import Endpoint
+from gatecall.mcp.link import Link
+from gatecall.mcp.program import Program
+from gatecall.mcp.secrets import printable
+from gatecall.tools.context import Context
+from gatecall.tools.schema import suggest
+from gatecall.tools.tool import Options, Tool, tool
+from gatecall.tools.toolset import Source
+
+logger = logging.getLogger("gatecall")
+
+_NO_CALL: Context = Context(None)
+
+
+class MCP(Source):
+    """The tools of an MCP server, for an agent's list of tools.
+
+    It connects when its tools are first needed, and lasts until `close()`, until nothing refers
+    to it or its tools, or until the program ends.
+
+    Args:
+        server: A command, as a list or as one string, or the URL of a streamable HTTP server.
+        name: Goes before a tool's name if that clashes. By default it is taken from `server`.
+        env: For a command. It inherits only a few variables, such as PATH and HOME.
+        cwd: For a command, the folder to run it in.
+        headers: For a URL.
+        only: The tools to take. By default, all of them.
+        exclude: Tools to leave out.
+        overrides: Options by tool, as in `{"search": {"effect": "read"}}`.
+        connect_timeout: Seconds for starting the server and listing its tools.
+        options: For all its tools, in place of what their annotations say.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str | os.PathLike[str]],
+        *,
+        name: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        only: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        overrides: Mapping[str, Options] | None = None,
+        connect_timeout: float = 60,
+        **options: Unpack[Options],
+    ) -> None:
+        self._server = _locate(server, _texts("env", env), cwd, _texts("headers", headers))
+        self.name = re.sub(r"[^\w-]+", "_", name or self._server.name)
+        self.identity = self._server.identity
+        self._only = None if only is None else _names("only", only)
+        self._exclude = _names("exclude", exclude)
+        self._overrides, self._options = dict(overrides or {}), options
+        if not connect_timeout > 0:
+            raise ValueError("connect_timeout must be above 0 seconds.")
+        for each in (options, *self._overrides.values()):
+            if not isinstance(each, Mapping):
+                raise TypeError('overrides= takes options by tool: {"find": {"effect": "read"}}.')
+            if unusable := each.keys() - (Options.__optional_keys__ - {"run_in", "memory_mb"}):
+                hint = suggest(min(unusable), Options.__optional_keys__ - unusable)
+                raise TypeError(f"{min(unusable)}= is not an option for an MCP tool.{hint}")
+        self._connection = Connection(self._server, self.name, connect_timeout)
+        self._opening: Future[Link] | None = None
+        self._tools: list[Tool] | None = None
+        self._lock = threading.Lock()
+
+    def prepare(self) -> None:
+        with self._lock:
+            self._open()
+
+    def tools(self) -> list[Tool]:
+        """By name, as the server listed them when it was first asked.
+
+        Raises:
+            ConnectionError: The server could not be started or reached.
+            ValueError: A filter or an override names a tool that the server lacks.
+        """
+        with self._lock:
+            link = self._open().result()
+            if self._tools is None:
+                if link.fault:
+                    self._opening = None
+                    raise ConnectionError(
+                        f"The MCP server {self.name} is unavailable. {link.fault}"
+                    )
+                self._tools = self._adopt(link)
+            return list(self._tools)
+
+    def close(self) -> None:
+        """End the connection, and the server if it is a command. A later call starts it anew."""
+        self._connection.close().result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<MCP {self.name}>"
+
+    def _open(self) -> Future[Link]:
+        if self._opening is None:
+            self._opening = self._connection.open()
+            weakref.finalize(self, self._connection.close).atexit = False
+        return self._opening
+
+    def _adopt(self, link: Link) -> list[Tool]:
+        listed = {each.name: each for each in reversed(link.tools)}  # Of two, the first counts.
+        names = {*listed, *link.malformed}
+        chosen = {"only": self._only or (), "exclude": self._exclude, "overrides": self._overrides}
+        for option, given in chosen.items():
+            for name in sorted(set(given) - names):
+                raise ValueError(
+                    f"The MCP server {self.name} has no tool {name!r}.{suggest(name, names)} "
+                    f"Correct it in {option}=."
+                )
+        tools = []
+        for name in sorted((names if self._only is None else self._only) - self._exclude):
+            try:
+                plain = self._tool(listed.get(name))
+            except (ValueError, RecursionError) as error:
+                why = printable(str(error)[:300])
+                logger.warning("The MCP server %s: %r is left out. %s", self.name, name, why)
+            else:
+                tools.append(tool(plain, **self._options | self._overrides.get(name, {})))
+        return tools
+
+    def _tool(self, listed: types.Tool | None) -> Tool:
+        if listed is None:
+            raise ValueError("Its definition is not valid MCP.")
+        return Tool.from_schema(
+            listed.name,
+            self._server.secrets.out_of_result(listed.description or listed.title or ""),
+            listed.input_schema,
+            Remote(self, listed),
+            **options_from(listed.annotations),
+        )
+
+
+class Remote:
+    """The function of a server's tool. It keeps its source alive, and so the connection."""
+
+    def __init__(self, source: MCP, listed: types.Tool) -> None:
+        self.listed = listed
+        self._source = source
+
+    # The arguments can have any name that a schema is likely to use.
+    async def __call__(self, /, _gatecall: Context = _NO_CALL, **arguments: Any) -> Returned:
+        source = self._source
+        answer = await source._connection.call(self.listed.name, arguments, _gatecall.progress)
+        result, secrets = returned_from(answer), source._server.secrets
+        hide = secrets.out_of_error if result.is_error else secrets.out_of_result
+        return result._replace(text=hide(result.text))
+
+
+def _locate(
+    server: str | Sequence[str | os.PathLike[str]],
+    env: dict[str, str],
+    cwd: str | os.PathLike[str] | None,
+    headers: dict[str, str],
+) -> Program | Endpoint:
+    if isinstance(server, str) and re.match(r"\s*[\w+]+://", server):
+        if env or cwd:
+            raise ValueError("env and cwd are for a command. A URL takes headers.")
+        return Endpoint(server.strip(), headers)
+    if headers:
+        raise ValueError("headers are for a URL. A command takes env.")
+    if isinstance(server, str):
+        return Program(split(server), env, cwd)
+    if not isinstance(server, Sequence):
+        raise TypeError('MCP takes a URL or a command, such as ["python", "server.py"].')
+    return Program(list(map(str, server)), env, cwd)
+
+
+def split(command: str) -> list[str]:
+    """As a shell would, except that on Windows a backslash is part of a path."""
+    try:
+        return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+    except ValueError as error:
+        raise ValueError(f"The command cannot be split into words: {error}.") from None
+
+
+def _texts(option: str, given: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f'{option}= takes a dict, as in {{"NAME": "value"}}.')
+    for name, value in (given or {}).items():
+        if not isinstance(value, str):
+            raise TypeError(f"{option}[{name!r}] must be a str, not {type(value).__name__}.")
+    return dict(given or {})
+
+
+def _names(option: str, given: Iterable[str]) -> set[str]:
+    if isinstance(given, str):
+        raise TypeError(f"{option}= takes a list, also for one tool: {option}=[{given!r}].")
+    return set(given)

@@ -1,0 +1,94 @@
+"""A server that is a child process. It gets no key that it was not given, and no terminal."""
+
+import os
+import re
+import shutil
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from mcp import StdioServerParameters, stdio_client
+
+from gatecall.mcp.secrets import Secrets, printable
+
+_LAUNCHER = re.compile(r"bunx?|cmd|c|deno|dlx|docker|env|node|npx|pipx|pnpm|python[\d.]*|run|uvx?")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LONGEST_LINE = 65_536
+
+
+class Program:
+    """
+    Attributes:
+        name: A guess from the command, such as "server-filesystem".
+        last_words: The last line that the server wrote to stderr.
+    """
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], cwd: str | os.PathLike[str] | None
+    ) -> None:
+        if not (command and command[0]):
+            raise ValueError('The command is empty. Give one, such as ["python", "server.py"].')
+        self.secrets = Secrets(env)
+        self.identity = " ".join(command)
+        self.name = _guess_name(command)
+        self.last_words = ""
+        self._command, self._env = list(command), dict(env)
+        self._cwd = Path(cwd or "").expanduser().absolute()  # A restart must find the same files.
+        for name, value in env.items():
+            if not name or "=" in name or "\0" in name + value:
+                raise ValueError(f"env has {name.partition('=')[0]!r}, which cannot be set.")
+
+    @asynccontextmanager
+    async def open(self, name: str, on_exit: Callable[[], object]) -> AsyncIterator[Any]:
+        """The SDK's transport. `on_exit` is called from another thread."""
+        program, *arguments = self._launch()
+        launch = StdioServerParameters(
+            command=program, args=arguments, env=self._env, cwd=self._cwd
+        )
+        self.last_words = ""
+        reading, writing = os.pipe()
+        relay = threading.Thread(target=self._relay, args=(reading, name, on_exit), daemon=True)
+        relay.start()
+        with os.fdopen(writing, "w") as stderr:
+            async with stdio_client(launch, stderr) as streams:
+                stderr.close()  # Now the pipe ends when the server does.
+                yield streams
+
+    def _launch(self) -> list[str]:
+        if not self._cwd.is_dir():
+            raise FileNotFoundError(f"Its folder {self._cwd} does not exist.")
+        if sys.platform == "win32":  # There, the SDK's job object ends the whole tree.
+            return self._command
+        program = self._command[0]
+        if not shutil.which(
+            self._cwd / program if "/" in program else program, path=self._env.get("PATH")
+        ):
+            raise FileNotFoundError(
+                f"There is no program {program!r}. Install it, or give its full path."
+            )
+        keeper, packages = Path(__file__).with_name("keeper.py"), Path(psutil.__file__).parents[1]
+        arguments = [str(keeper), str(packages), str(os.getpid()), *self._command]
+        return [sys.executable, "-I", "-S", *arguments]
+
+    def _relay(self, descriptor: int, name: str, on_exit: Callable[[], object]) -> None:
+        with os.fdopen(descriptor, encoding="utf-8", errors="replace") as pipe:
+            while line := pipe.readline(_LONGEST_LINE):
+                if said := printable(self.secrets.out_of_error(_COLOUR.sub("", line).rstrip())):
+                    self.last_words = said
+                    # With nowhere to show it, the pipe must still be emptied.
+                    with suppress(OSError, ValueError, AttributeError):
+                        sys.stderr.write(f"[{name}] {said}\n")
+        on_exit()
+
+
+def _guess_name(command: Sequence[str]) -> str:
+    for word in command:
+        if not re.search(r"^-|[=\s]|://", word):
+            stem = re.split("[.@:]", Path(word).name)[0]
+            if stem and not _LAUNCHER.fullmatch(stem):
+                return stem
+    return "mcp"

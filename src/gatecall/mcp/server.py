@@ -1,0 +1,125 @@
+"""The protocol's side of `gatecall serve`. It lists and translates; only `Served` runs a call."""
+
+import asyncio
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from gatecall.gate.large import reader
+from gatecall.journal.recorder import Caller
+from gatecall.mcp import asking
+from gatecall.mcp.client import Remote
+from gatecall.mcp.content import annotations_of, result_of
+from gatecall.mcp.secrets import printable
+from gatecall.mcp.served import Request, Served, questions
+from gatecall.state.errors import JournalError, RunBusy
+from gatecall.state.events import CallProgress, Event, Signal
+from gatecall.state.run import Run
+from gatecall.tools.tool import Tool
+
+Asked = ServerRequestContext[Any]
+
+
+def server_for(served: Served, command: asking.Command) -> Server[Any]:
+    # A client can call only what is listed, so nothing is kept back for a search.
+    tools = [*(served.rules.tools[name] for name in served.rules.permitted), reader()]
+    listed = list(map(_listing, tools))
+    schemas = {each.name: each.input_schema for each in listed}
+
+    async def list_tools(ctx: Asked, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=listed)
+
+    async def call_tool(
+        ctx: Asked, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        try:
+            return await _answer(served, command, ctx, params)
+        except (JournalError, RunBusy) as error:
+            return result_of(f"Not run. {error}", (), is_error=True)
+
+    return Server(
+        "gatecall",
+        version=version("gatecall"),
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        get_tool_input_schema=schemas.get,
+    )
+
+
+async def _answer(
+    served: Served, command: asking.Command, ctx: Asked, params: types.CallToolRequestParams
+) -> types.CallToolResult | types.InputRequiredResult:
+    answers: dict[str, object] = dict(params.input_responses or {})
+    while True:
+        said = {call_id: asking.decision(answer) for call_id, answer in answers.items()}
+        decisions = {call_id: word for call_id, word in said.items() if word is not None}
+        request = Request(params.name, params.arguments or {}, _client_name(ctx), decisions)
+        run = await served.call(request, _Progress(ctx))
+        forms = {call.id: asking.form(call) for call in questions(run) if call.id not in answers}
+        if not (forms and _shows_forms(ctx)):
+            return _result(run, command)
+        if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:  # The client calls again to answer.
+            requests = {key: types.ElicitRequest(params=form) for key, form in forms.items()}
+            return types.InputRequiredResult(input_requests=dict(requests))
+        for call_id, form in forms.items():
+            answers[call_id] = None
+            with suppress(MCPError, ValidationError):
+                answers[call_id] = await ctx.session.elicit_form(
+                    form.message, form.requested_schema, ctx.request_id
+                )
+
+
+def _result(run: Run[Any], command: asking.Command) -> types.CallToolResult:
+    call = run.calls[0]
+    if call.result is None:
+        return result_of(asking.held(run, command), (), is_error=True)
+    text = "\n".join([call.result, *asking.to_resolve(run, command)])
+    return result_of(text, call.images, is_error=call.status != "ok")
+
+
+def _listing(tool: Tool) -> types.Tool:
+    schema = dict(tool.schema)
+    if properties := schema.get("properties"):
+        # Some clients refuse the whole list for a schema that is `true` or `false`.
+        spelt_out: dict[bool, object] = {True: {}, False: {"not": {}}}
+        schema["properties"] = {
+            name: spelt_out[each] if isinstance(each, bool) else each
+            for name, each in properties.items()
+        }
+    upstream = tool.fn.listed if isinstance(tool.fn, Remote) else None
+    return types.Tool(
+        name=tool.name,
+        description=tool.description,
+        input_schema=schema,
+        annotations=annotations_of(tool, upstream),
+    )
+
+
+def _client_name(ctx: Asked) -> str:
+    params = ctx.session.client_params
+    return printable(params.client_info.name[:40]) if params else "a client"
+
+
+def _shows_forms(ctx: Asked) -> bool:
+    capabilities = ctx.session.client_capabilities
+    modes = capabilities.elicitation if capabilities else None
+    return modes is not None and (modes.form is not None or modes.url is None)
+
+
+class _Progress(Caller):
+    """Passes on what a tool reports. The SDK drops it unless the client has asked for it."""
+
+    def __init__(self, ctx: Asked) -> None:
+        self._session = ctx.session
+        self._sent: list[asyncio.Task[None]] = []
+        self.emit = self._send
+
+    def _send(self, item: Event | Signal) -> None:
+        if isinstance(item, CallProgress):
+            report = self._session.report_progress(len(self._sent) + 1, message=item.message)
+            self._sent.append(asyncio.create_task(report))
