@@ -18,9 +18,10 @@ def stops_round(state: State) -> str | None:
     return _stops_time(state)
 
 
-def stops_call(state: State) -> str | None:
+def stops_call(state: State, *, ahead: int = 0) -> str | None:
+    """`ahead` is how many calls come before this one, and have not been counted yet."""
     for each in (state, *state.callers):
-        if each.budget.calls is not None and each.started_calls >= each.budget.calls:
+        if each.budget.calls is not None and each.started_calls + ahead >= each.budget.calls:
             return f"The budget of {each.budget.calls} calls is spent."
     return _stops_time(state)
 

@@ -11,6 +11,7 @@ import random
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import partial
+from time import time
 from typing import Any
 
 from gatecall.gate.outcome import Failed, Outcome, Returned, failed, outcome_of, settled
@@ -33,6 +34,8 @@ class Execution:
         self, tool: Tool, values: dict[str, Any], context: Context, recorder: Recorder
     ) -> None:
         self.outcome: Outcome | None = None
+        self.began: float | None = None  # If it had a head start.
+        self._head_start: asyncio.Task[Outcome] | None = None
         self._tool = tool
         self._context = context
         self._recorder = recorder
@@ -40,11 +43,23 @@ class Execution:
         self._task: asyncio.Task[Outcome] | None = None
         self._job: Future[Any] | None = None
 
+    def begin(self, time_left: float | None) -> None:
+        """Start the first attempt now, for `run` to take over."""
+        self.began = time()
+        self._head_start = asyncio.create_task(self._attempt(time_left))
+
+    def abandon(self) -> bool:
+        """Stop a head start that was not taken over, and say whether there was one."""
+        head_start, self._head_start = self._head_start, None
+        if head_start:
+            head_start.cancel()
+        return bool(head_start)
+
     async def run(self, time_left: Callable[[], float | None]) -> None:
         uncertain = False
         for attempt in range(self._tool.retries + 1):
-            self.outcome = None
-            self.outcome = outcome = await self._attempt(shortest(self._tool.timeout, time_left()))
+            head_start, self._head_start, self.outcome = self._head_start, None, None
+            self.outcome = outcome = await (head_start or self._attempt(time_left()))
             if isinstance(outcome, Returned):
                 return
             # An earlier attempt may have landed, whatever the last one says.
@@ -70,7 +85,8 @@ class Execution:
     def _unfinished(self) -> asyncio.Task[Outcome] | Future[Any] | None:
         return next((work for work in (self._job, self._task) if work and not work.done()), None)
 
-    async def _attempt(self, timeout: float | None) -> Outcome:
+    async def _attempt(self, time_left: float | None) -> Outcome:
+        timeout = shortest(self._tool.timeout, time_left)
         if self._tool.run_in == "process":
             return await self._in_process(timeout)
         call: Callable[[], Any]
@@ -114,7 +130,9 @@ class Execution:
     async def _within(self, timeout: float | None, work: Coroutine[Any, Any, Outcome]) -> Outcome:
         task = self._task = asyncio.create_task(work)
         try:
-            await asyncio.wait((task,), timeout=timeout)
+            await asyncio.sleep(0)  # Many tools are done by then, and need no timer.
+            if not task.done():
+                await asyncio.wait((task,), timeout=timeout)
         except asyncio.CancelledError:
             if task.done() and self._tool.run_in != "process":
                 self.outcome = _result(task)

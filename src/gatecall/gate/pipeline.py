@@ -11,23 +11,24 @@ import inspect
 from collections.abc import Coroutine, Iterable, Iterator
 from functools import partial
 from itertools import groupby
+from time import time
 from typing import Any
 
 from gatecall.gate import budget, large
 from gatecall.gate.check import Refused, Valid, check
 from gatecall.gate.delegation import Delegate
+from gatecall.gate.early import EarlyReads
 from gatecall.gate.execution import Execution, shortest
 from gatecall.gate.outcome import Failed, Outcome, Returned
 from gatecall.gate.rules import Rules
 from gatecall.gate.shape import finished, interrupted
 from gatecall.gate.verdict import Allow, Ask, CheckedCall, Deny, Guard, Verdict, consult, judge
+from gatecall.gate.view import view
 from gatecall.journal.recorder import Recorder
 from gatecall.state.call import Call
 from gatecall.state.closing import denial, not_run
-from gatecall.state.conversation import SideEffect
 from gatecall.state.events import (
     CallDecided,
-    CallProgress,
     CallStarted,
     CallWaiting,
     ToolsAdded,
@@ -35,7 +36,6 @@ from gatecall.state.events import (
 from gatecall.state.run import person
 from gatecall.state.values import CallStatus, ToolSpec
 from gatecall.threads import in_thread
-from gatecall.tools.context import Context
 from gatecall.tools.tool import Tool
 
 _MAX_QUEUE_SECONDS = 600
@@ -46,6 +46,7 @@ class Pipeline:
 
     def __init__(self, rules: Rules, recorder: Recorder, context: Any) -> None:
         self.exhausted: str | None = None
+        self.early = EarlyReads(rules, recorder, context)
         self._rules = rules
         self._recorder = recorder
         self._record = recorder.record
@@ -72,6 +73,7 @@ class Pipeline:
                 await _together(self._pass(call, passed, setback) for call, passed in ready)
             blocked = blocked or any(call.is_open for call in batch)
             setback = setback or next(filter(self._is_setback, batch), None)
+            self.early.discard_rest()  # Only the first batch can have had a head start.
 
     def offer(self, *specs: ToolSpec) -> None:
         """Let the model call these from the next round on."""
@@ -84,7 +86,7 @@ class Pipeline:
         if isinstance(checked, Refused):
             self._close(call, "invalid", checked.text, checked.error)
             return None
-        return checked
+        return early.valid if (early := self.early.find(call)) else checked
 
     def _batches(self, calls: list[Call]) -> Iterator[list[Call]]:
         """Neighbouring reads go together, and each side effect alone."""
@@ -94,16 +96,22 @@ class Pipeline:
 
     async def _pass(self, call: Call, valid: Valid, setback: Call | None) -> None:
         tool = valid.tool
-        checked = self._view(call, valid)
-        if not await self._admit(call, checked, setback if tool.effect != "read" else None):
+        checked = view(call, valid, self._recorder, self._context)
+        early = self.early.find(call)
+        verdict = (early and early.verdict) or await self._judge(checked)
+        if not await self._admit(
+            call, checked, verdict, setback if tool.effect != "read" else None
+        ):
             return
         if not await self._wait_for_turn(call, tool):
             return
-        execution = Execution(tool, valid.values, checked.ctx, self._recorder)
+        execution = (
+            early.execution if early else Execution(tool, valid.values, checked.ctx, self._recorder)
+        )
         try:
             # Time has passed if a person or a limit was waited for, so the policy speaks again.
             waited = call.approved or tool.rate or tool.slots
-            if not waited or await self._admit(call, checked, None):
+            if not waited or await self._admit(call, checked, await self._judge(checked), None):
                 await self._execute(call, checked, tool, execution)
         finally:
             if tool.slots:
@@ -111,9 +119,10 @@ class Pipeline:
         if self._state.has_open_calls:  # Or else the next round saves this result.
             await self._recorder.commit()
 
-    async def _admit(self, call: Call, checked: CheckedCall, setback: Call | None) -> bool:
+    async def _admit(
+        self, call: Call, checked: CheckedCall, verdict: Verdict, setback: Call | None
+    ) -> bool:
         """Whether the call may start. If not, it is closed, or left waiting for a person."""
-        verdict = await self._judge(checked)
         if isinstance(verdict, Deny):
             return self._close(call, "denied", denial(verdict.reason), verdict.reason)
         if call.status == "unknown" and not call.approved:
@@ -138,13 +147,11 @@ class Pipeline:
 
     async def _judge(self, checked: CheckedCall) -> Verdict:
         checked.after_untrusted = self._state.memory.read_untrusted
-        # The reader shows only what the gate has already let through.
-        policies = () if self._rules.is_own(checked.name) else self._rules.policies
-        return await judge(checked, policies, self._state.memory)
+        return await judge(checked, self._rules.policies_for(checked.name), self._state.memory)
 
     async def _surface(self, call: Call, valid: Valid) -> None:
         """Behind a waiting call nothing runs, but all questions reach the person together."""
-        checked = self._view(call, valid)
+        checked = view(call, valid, self._recorder, self._context)
         if call.reason is None and not (self._state.dry_run and checked.effect != "read"):
             verdict = await self._judge(checked)
             if isinstance(verdict, Ask) and not self._assumes_yes(verdict):
@@ -204,11 +211,8 @@ class Pipeline:
     ) -> None:
         key = checked.ctx.idempotency_key
         is_read = checked.effect == "read"
-        self._record(
-            CallStarted(
-                call.id, checked.effect, checked.validated, key, tool.untrusted, tool.idempotent
-            )
-        )
+        declared, at = (tool.untrusted, tool.idempotent), execution.began or time()
+        self._record(CallStarted(call.id, checked.effect, checked.validated, key, *declared, at=at))
         try:
             # Commit first: after a crash, a start without a result means "may have run".
             await self._recorder.commit()
@@ -270,27 +274,6 @@ class Pipeline:
         tool = self._rules.reachable.get(call.name)
         mattered = call.reason is not None or bool(tool and tool.effect == "irreversible")
         return mattered or call.status == "unknown"
-
-    def _view(self, call: Call, valid: Valid) -> CheckedCall:
-        conversation = self._state.conversation
-        effect = SideEffect(call.name, valid.validated)
-        keys = (
-            each.idempotency_key
-            for each in conversation.memory.unknown.values()
-            if each.effect == effect
-        )
-        value = conversation.full_results if call.name == large.READER else self._context
-        progress = partial(self._report_progress, asyncio.get_running_loop(), call)
-        key = call.idempotency_key or next(keys, call.id)
-        ctx = Context(value, self._recorder.run.id, call.id, key, progress)
-        kind = valid.tool.effect
-        if kind == "write" and isinstance(valid.tool.fn, Delegate):
-            kind = "read"  # It takes its turn like a write, but its own calls are what is gated.
-        return CheckedCall(call.id, call.name, valid.values, valid.validated, kind, ctx, False)
-
-    def _report_progress(self, loop: asyncio.AbstractEventLoop, call: Call, message: str) -> None:
-        if (emit := self._recorder.caller.emit) and call.is_open:
-            loop.call_soon_threadsafe(emit, CallProgress(call.id, str(message)))
 
     def _assumes_yes(self, verdict: Ask) -> bool:
         return self._rules.assume_yes and not isinstance(verdict, Guard)

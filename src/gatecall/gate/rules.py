@@ -86,6 +86,9 @@ class Rules:
         """Whether it is one of the gate's tools, which show only what the gate has let through."""
         return name in (READER, SEARCH) and name not in self.tools
 
+    def policies_for(self, name: str) -> tuple[Policy, ...]:
+        return () if self.is_own(name) else self.policies
+
     def of_delegate(self, state: State) -> "Rules | None":
         """The rules of the agent whose state it is, if that is still among the tools."""
         if not state.callers:

@@ -38,21 +38,11 @@ async def advance(setup: Setup, recorder: Recorder, context: object) -> None:
     state = recorder.state
     gate = Pipeline(setup.rules, recorder, context)
     try:
-        while True:
-            if state.has_open_calls:
-                await gate.settle()
-                if state.has_open_calls:
-                    return recorder.record(closing.waiting(state))
-            if state.answer is not None and _accept_answer(setup.output_type, recorder):
-                return recorder.record(RunEnded("done"))
-            if reason := gate.exhausted or _repetition(recorder) or budget.stops_round(state):
-                raise BudgetExceeded(reason)
-            recorder.record(RoundStarted(len(state.replies) + 1))
-            await recorder.commit()
-            reply = await _ask_model(setup, recorder, gate)
-            recorder.record(Replied(reply))
-            _log(state, reply)
-            _require_usable(reply)
+        try:
+            ended = await _rounds(setup, recorder, gate)
+        finally:
+            gate.early.discard_rest()
+        recorder.record(ended)
     except RunError as error:
         error.run = recorder.run
         status: RunStatus = "stopped" if isinstance(error, BudgetExceeded) else "failed"
@@ -68,10 +58,30 @@ async def advance(setup: Setup, recorder: Recorder, context: object) -> None:
         raise
 
 
+async def _rounds(setup: Setup, recorder: Recorder, gate: Pipeline) -> RunEnded:
+    state = recorder.state
+    while True:
+        if state.has_open_calls:
+            await gate.settle()
+            if state.has_open_calls:
+                return closing.waiting(state)
+        if state.answer is not None and _accept_answer(setup.output_type, recorder):
+            return RunEnded("done")
+        if reason := gate.exhausted or _repetition(recorder) or budget.stops_round(state):
+            raise BudgetExceeded(reason)
+        recorder.record(RoundStarted(len(state.replies) + 1))
+        await recorder.commit()
+        reply = await _ask_model(setup, recorder, gate)
+        recorder.record(Replied(reply))
+        _log(state, reply)
+        _require_usable(reply)
+
+
 async def _ask_model(setup: Setup, recorder: Recorder, gate: Pipeline) -> Reply:
     """A request that is too big is made smaller, for as long as that is possible."""
     state = recorder.state
-    emit = None if state.callers else recorder.caller.emit  # Only the run's own text streams.
+    streams = recorder.caller.emit and not state.callers  # Only the run's own text streams.
+    emit = gate.early.hear if streams else None
     while True:
         try:
             return await setup.model.reply(setup.request(state), emit)

@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
-from gatecall.state.values import Budget, CallStatus, Effect, Image, Reply, RunStatus, ToolSpec
+from gatecall.state.values import (
+    Budget,
+    CallStatus,
+    Effect,
+    Image,
+    Reply,
+    RunStatus,
+    ToolCall,
+    ToolSpec,
+)
 
 if TYPE_CHECKING:
     from gatecall.state.run import Run
@@ -108,6 +117,13 @@ class CallResolved(Event, frozen=True):
     by: str = ""
 
 
+class ReadDiscarded(Event, frozen=True):
+    """A read began while its reply was streaming, but the reply was cut off or dropped."""
+
+    name: str
+    validated: dict[str, Any]
+
+
 class ToolsAdded(Event, frozen=True):
     tools: tuple[ToolSpec, ...]
 
@@ -145,7 +161,7 @@ class Delegated(Event, frozen=True):
 AnyEvent = (
     RunStarted | RunResumed | RunEnded | RoundStarted | Replied | ModelTold | ToolsAdded
     | ToolsLimited | ResultsShrunk | CallWaiting | CallDecided | CallStarted | CallRetried
-    | CallInterrupted | CallFinished | CallResolved | Delegated
+    | CallInterrupted | CallFinished | CallResolved | ReadDiscarded | Delegated
 )  # fmt: skip
 
 
@@ -161,6 +177,13 @@ class ReplyDropped(Signal, frozen=True):
     """The request will be made again: discard the text streamed since the round began."""
 
     reason: str
+
+
+class CallStreamed(Signal, frozen=True):
+    """From a model to the gate: this call of the reply is complete. Positions count from 0."""
+
+    call: ToolCall
+    position: int
 
 
 class CallProgress(Signal, frozen=True):

@@ -7,6 +7,8 @@ transcript together, in call order, before anything else does.
 from time import time
 from typing import cast
 
+import msgspec
+
 from gatecall.state import events, prices
 from gatecall.state.arguments import parse_arguments
 from gatecall.state.call import Call
@@ -14,9 +16,10 @@ from gatecall.state.conversation import Conversation, SideEffect, Unknown
 from gatecall.state.messages import ModelMessage, UserMessage
 from gatecall.state.values import Budget, CallStatus, Reply, RunStatus, ToolSpec
 
-_ENDS_IDLE_TIME = (
+_ENDS_IDLE_TIME = {
     events.RunStarted, events.RunResumed, events.CallDecided, events.CallInterrupted,
-)  # fmt: skip
+}  # fmt: skip
+_in_key_order = msgspec.json.Encoder(order="sorted").encode
 
 
 class State:
@@ -114,6 +117,8 @@ class State:
                 self._interrupt(self.calls[event.call_id])
             case events.CallResolved():
                 self._resolve(event)
+            case events.ReadDiscarded():
+                self.started_calls += 1
             case events.ToolsAdded():
                 conversation.add_tools(event.tools)
             case events.ToolsLimited():
@@ -128,6 +133,10 @@ class State:
             case events.Delegated():
                 self._delegate(event.call_id).apply(event.event)
 
+    def call_id(self, *, ahead: int = 0) -> str:
+        """The id of the next call, or of one further ahead."""
+        return f"{self.run_id}-{len(self.calls) + ahead + 1}"
+
     def owner(self, call_id: str) -> "State":
         """The state that made the call. A delegate's calls are numbered under its own call's id."""
         return self.delegates.get(call_id.rpartition("-")[0], self)
@@ -141,12 +150,12 @@ class State:
         return self.delegates[call_id]
 
     def _keep_time(self, event: events.Event) -> None:
-        if isinstance(event, events.Delegated):
+        if (kind := type(event)) is events.Delegated:
             return  # The delegate keeps its callers' time along with its own.
         for state in (self, *self.callers):
-            if state.status == "running" and not isinstance(event, _ENDS_IDLE_TIME):
+            if state.status == "running" and kind not in _ENDS_IDLE_TIME:
                 state._seconds += max(0.0, event.at - state._last_at)
-            state._last_at = event.at
+            state._last_at = max(event.at, state._last_at)  # A read may have begun earlier.
 
     def _take_settings(self, event: events.RunStarted | events.RunResumed) -> None:
         self.budget = event.budget
@@ -164,7 +173,7 @@ class State:
         for asked in reply.calls:
             parsed = parse_arguments(asked.raw_arguments)
             echo = self.conversation.echo(asked, parsed.text)
-            call_id = f"{self.run_id}-{len(self.calls) + 1}"
+            call_id = self.call_id()
             handle = self.conversation.handles[echo.id]
             call = Call(call_id, asked.name, parsed.values, parsed, echo, handle)
             self.calls[call_id] = call
@@ -212,7 +221,7 @@ class State:
         elif event.status != "denied":  # Choosing not to run it again settles no doubt.
             self.memory.unknown.pop(call.id, None)
 
-        seen = hash((call.name, _identity(call.parsed.values), full_result, event.images))
+        seen = hash((call.name, _in_key_order(call.parsed.values), full_result, event.images))
         self._round_is_new |= seen not in self._seen
         self._seen.add(seen)
         self._open_calls -= 1
@@ -235,11 +244,3 @@ class State:
                 f"A person checked the earlier {name} call whose outcome was unknown: "
                 f"{outcome}. {event.result}",
             )
-
-
-def _identity(value: object) -> object:
-    """Equal for arguments that differ only in the order of their keys."""
-    if isinstance(value, dict):
-        return frozenset([(key, _identity(item)) for key, item in value.items()])
-    # As text, because -1 and -2 hash alike.
-    return tuple(map(_identity, value)) if isinstance(value, list) else repr(value)
