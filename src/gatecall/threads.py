@@ -50,6 +50,12 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
     return job.future
 
 
+def at_once(work: Callable[[], T]) -> Future[T]:
+    """Stands in for `in_thread` where the work will not block."""
+    (job := Job(work, Future())).run()
+    return job.future
+
+
 def off_loop(work: Callable[[], T]) -> asyncio.Future[T]:
     return asyncio.wrap_future(in_thread(work))
 

@@ -4,9 +4,7 @@ The tool travels by value, so it may live in a script with no `__main__` guard. 
 back: the parent never unpickles what a crashing or misbehaving child wrote.
 """
 
-import asyncio
 import io
-import os
 import pickle
 import signal
 import subprocess
@@ -20,24 +18,16 @@ from typing import IO, Any, cast
 
 import cloudpickle  # type: ignore[import-untyped]
 import msgspec
-import psutil
 
-from gatecall.gate.outcome import Failed, Outcome, Returned, failed, outcome_of, settled
+from gatecall.gate.child import Report, kill_tree, serve
+from gatecall.gate.outcome import Failed, Outcome, Returned
 from gatecall.tools.context import Context
 from gatecall.tools.tool import Tool
 
 _BOOT = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    f"from {__name__} import serve; serve()"
+    f"from {serve.__module__} import serve; serve()"
 )
-
-
-class _Report(msgspec.Struct, omit_defaults=True):
-    """From the child. An empty one says that it is ready."""
-
-    progress: str | None = None
-    returned: Returned | None = None
-    failed: Failed | None = None
 
 
 class Child:
@@ -78,7 +68,7 @@ class Child:
     def close(self) -> None:
         """What a tool started outlives it only if it returned."""
         if not self._returned:
-            _kill_tree(self._process.pid)
+            kill_tree(self._process.pid)
         threading.Thread(target=self._reap, daemon=True).start()
 
     def _reap(self) -> None:
@@ -91,7 +81,7 @@ class Child:
             self._orders.write(order)
             self._orders.flush()
             for line in self._reports:
-                report = msgspec.json.decode(line, type=_Report)
+                report = msgspec.json.decode(line, type=Report)
                 if report.progress is None:
                     return report.failed or report.returned or Returned("ready")
                 progress(report.progress)
@@ -99,48 +89,6 @@ class Child:
         how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         text = f"The tool's process died ({how})."
         return Failed(text, text, uncertain=True, retryable=True)
-
-
-def serve() -> None:
-    """The child's whole life."""
-    reports = os.fdopen(os.dup(1), "wb")
-    orders = os.fdopen(os.dup(0), "rb")
-    payload, memory_mb = pickle.load(sys.stdin.buffer)
-    os.dup2(2, 1)  # What the tool prints or reads must not mix with the reports and orders.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-
-    def report(**fields: Any) -> None:
-        reports.write(msgspec.json.encode(_Report(**fields)) + b"\n")
-        reports.flush()
-
-    def attach(value: Any) -> Any:
-        if isinstance(value, Context):
-            return replace(value, progress=lambda message: report(progress=str(message)))
-        return value
-
-    def die_with_parent() -> None:
-        orders.read()
-        _kill_tree(os.getpid())
-
-    try:
-        fn, args, kwargs = pickle.loads(payload)
-        args, kwargs = [*map(attach, args)], {name: attach(v) for name, v in kwargs.items()}
-        report()
-        if not orders.readline():
-            return
-        threading.Thread(target=die_with_parent, daemon=True).start()
-        if memory_mb:
-            import resource
-
-            resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))
-        outcome = outcome_of(lambda: fn(*args, **kwargs))
-        if not isinstance(outcome, Outcome):
-            outcome = asyncio.run(settled(outcome))
-    except Exception as error:
-        outcome = failed(error)
-    sys.stdout.flush()
-    report(**{"failed" if isinstance(outcome, Failed) else "returned": outcome})
-    os._exit(0)  # A thread that the tool left behind must not keep the process alive.
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -157,16 +105,3 @@ def _pickle(value: Any) -> bytes:
 
 def _detach(value: Any) -> Any:
     return replace(value, progress=print) if isinstance(value, Context) else value
-
-
-def _kill_tree(pid: int) -> None:
-    """Descendants may have left the process group, and orphans have left the tree."""
-    with suppress(psutil.Error):
-        for descendant in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                descendant.kill()
-    with suppress(OSError):
-        if sys.platform == "win32":
-            os.kill(pid, signal.SIGTERM)
-        else:
-            os.killpg(pid, signal.SIGKILL)

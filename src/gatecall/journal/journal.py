@@ -47,7 +47,7 @@ class Journal:
         self._database = _open(os.fspath(path_or_url))
         self._writer = Writer(self._database)
         self._unsaved: dict[str, Run[Any]] = {}
-        self.name = self._database.name
+        self.name, self.is_file = self._database.name, self._database.is_file
         with self._database.session():
             pass
 

@@ -8,15 +8,15 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from copy import copy
 from typing import TYPE_CHECKING, Any, cast
 
 from gatecall.state.closing import addressed
-from gatecall.state.errors import RunError
+from gatecall.state.errors import JournalError, RunError
 from gatecall.state.events import AnyEvent, Delegated, Event, RunStarted, Signal
 from gatecall.state.run import Run
-from gatecall.threads import in_thread
+from gatecall.threads import at_once, in_thread
 
 if TYPE_CHECKING:
     from gatecall.journal.journal import Journal
@@ -92,7 +92,8 @@ async def holding(run: Run[Any], new_id: str = "") -> AsyncIterator[None]:
             journal.lock(new_id)
         run.acquire()
 
-    acquired = in_thread(acquire)
+    # A file's lock is taken and given up at once, so many runs need not have a thread each.
+    acquired = (at_once if new_id and journal.is_file else in_thread)(acquire)
     try:
         await _to_the_end(acquired)
         yield
@@ -101,11 +102,18 @@ async def holding(run: Run[Any], new_id: str = "") -> AsyncIterator[None]:
         raise
     finally:
         if acquired.exception() is None:
-            await _to_the_end(in_thread(run.release))
+            try:
+                with suppress(JournalError):  # Releasing tries again, and raises.
+                    await _to_the_end(journal.save(run))
+            finally:
+                is_quick = journal.is_file and run.saved == len(run.events)
+                await _to_the_end((at_once if is_quick else in_thread)(run.release))
 
 
 async def _to_the_end(work: Future[None]) -> None:
     """A cancellation waits for the work, or a lock would be left taken or a result unsaved."""
+    if work.done():
+        return work.result()
     waited = asyncio.wrap_future(work)
     cancellation = None
     while not waited.done():
@@ -115,4 +123,4 @@ async def _to_the_end(work: Future[None]) -> None:
             cancellation = error
     if cancellation and not waited.exception():
         raise cancellation
-    waited.result()
+    return waited.result()

@@ -13,6 +13,7 @@ import msgspec
 from gatecall.journal.database import Database, Sql
 from gatecall.state.errors import JournalError
 from gatecall.state.run import Run
+from gatecall.state.values import RunStatus
 from gatecall.threads import in_thread
 
 _LISTED_PROMPT_CHARACTERS = 500
@@ -21,6 +22,7 @@ _LISTED_PROMPT_CHARACTERS = 500
 class _Append(NamedTuple):
     run: Run[Any]
     length: int
+    status: RunStatus
     listing: tuple[Any, ...]
     done: Future[None]
 
@@ -35,9 +37,8 @@ class Writer:
     def append(self, run: Run[Any]) -> Future[None]:
         """Save the run as it is now. A caller that stops waiting does not stop the write."""
         state = run.state
-        usd = None if state.status == "running" else state.usd()
-        listing = state.status, len(state.spent), state.tokens, usd, state.seconds()
-        append = _Append(run, len(run.events), (*listing, len(run.pending)), Future())
+        listing = len(state.spent), state.tokens, state.seconds(), len(run.pending)
+        append = _Append(run, len(run.events), state.status, listing, Future())
         append.done.set_running_or_notify_cancel()
         with self._turn:
             self._queue.append(append)
@@ -58,8 +59,10 @@ class Writer:
     def _write(self, batch: list[_Append], *, may_retry: bool = True) -> None:
         latest = {id(append.run): append for append in batch}
         try:
+            # Loading the price list is slow, so neither the event loop nor the database waits.
+            usd = {k: a.run.state.usd() for k, a in latest.items() if a.status != "running"}
             with self._database.session(writes=True) as sql:
-                refusals = {key: self._store(sql, append) for key, append in latest.items()}
+                refusals = {k: self._store(sql, a, usd.get(k)) for k, a in latest.items()}
         except Exception as error:
             if may_retry and not self._database.is_file:  # The connection may just have gone stale.
                 self._write(batch, may_retry=False)
@@ -74,7 +77,7 @@ class Writer:
             else:
                 append.done.set_result(None)
 
-    def _store(self, sql: Sql, append: _Append) -> str | None:
+    def _store(self, sql: Sql, append: _Append, usd: float | None) -> str | None:
         """Returns why the append was refused, if it was."""
         run, first = append.run, append.run.saved
         if first >= append.length:
@@ -87,9 +90,9 @@ class Writer:
         if first == 0 and not self._list(sql, run):
             return f"Run {run.start.after} is not in this journal, so it cannot be continued here."
         moved = sql(
-            "UPDATE gatecall_runs SET events = ?, updated = ?, status = ?, rounds = ?, tokens = ?, "
-            "usd = ?, seconds = ?, pending = ? WHERE id = ? AND events = ?",
-            [append.length, events[-1].at, *append.listing, run.id, first],
+            "UPDATE gatecall_runs SET events = ?, updated = ?, status = ?, usd = ?, rounds = ?, "
+            "tokens = ?, seconds = ?, pending = ? WHERE id = ? AND events = ?",
+            [append.length, events[-1].at, append.status, usd, *append.listing, run.id, first],
         )
         if not moved.rowcount:
             # A commit may have landed although its answer was lost.
