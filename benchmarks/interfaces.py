@@ -1,0 +1,223 @@
+"""Times what the comparison with the peers does not, at a usual size and at ten times that.
+
+    python benchmarks/interfaces.py [NAME ...]
+
+Figures are the least CPU time of several repeats, all threads included; where another process
+does the work, they are wall time. The model is a script in this process, so they are gatecall's
+cost alone. Growth is the time at the large size over the time at the usual one: 10 is linear.
+"""
+
+import asyncio
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any, Literal
+
+import psutil
+
+from gatecall import Agent, Budget, Gate, Journal, tool
+from gatecall.testing import Reply, call
+
+Work = Callable[[], object]
+
+FOLDER = tempfile.TemporaryDirectory()
+CASES: dict[str, tuple[int, str, Callable[[int], Work]]] = {}
+NOTES: dict[str, str] = {}
+IN_OTHER_PROCESSES = {"process_isolation"}
+
+
+def case(usual: int, unit: str) -> Callable[[Callable[[int], Work]], None]:
+    return lambda prepare: CASES.update({prepare.__name__: (usual, unit, prepare)})
+
+
+def look_up(key: str, size: int, unit: Literal["kg", "lb"] = "kg") -> str:
+    """Look up one record."""
+    return key.ljust(size, "x")
+
+
+async def look_up_async(key: str, size: int, unit: Literal["kg", "lb"] = "kg") -> str:
+    return look_up(key, size, unit)
+
+
+class Script:
+    name = "script"
+
+    def __init__(self, rounds: int, size: int) -> None:
+        calls = [call("look_up", key=f"k{n}", size=size) for n in range(rounds - 1)]
+        self._replies = [*(Reply(calls=(each,)) for each in calls), Reply("done")]
+
+    async def reply(self, request: Any, emit: Any) -> Reply:
+        return self._replies[min(len(request.transcript.messages) // 2, len(self._replies) - 1)]
+
+
+def agent_for(rounds: int, fn: Any = look_up_async, size: int = 32, **options: Any) -> Agent:
+    tools = [tool(fn, name="look_up")]
+    return Agent(Script(rounds, size), tools, **{"budget": Budget(rounds=None)} | options)
+
+
+def new_journal() -> Journal:
+    return Journal(Path(tempfile.mkdtemp(dir=FOLDER.name), "runs.db"))
+
+
+@case(20, "rounds")
+def async_run(rounds: int) -> Work:
+    agent, runner = agent_for(rounds), asyncio.new_event_loop()
+    return lambda: runner.run_until_complete(agent.arun("go"))
+
+
+@case(20, "rounds")
+def sync_run(rounds: int) -> Work:
+    agent = agent_for(rounds)
+    return lambda: agent.run("go")
+
+
+@case(20, "rounds")
+def sync_stream(rounds: int) -> Work:
+    agent = agent_for(rounds)
+    return lambda: list(agent.stream("go"))
+
+
+@case(20, "rounds")
+def sync_tools(rounds: int) -> Work:
+    agent = agent_for(rounds, look_up)
+    return lambda: agent.run("go")
+
+
+@case(1, "calls")
+def process_isolation(calls: int) -> Work:
+    agent = agent_for(calls + 1, tool(look_up, run_in="process"))
+    return lambda: agent.run("go")
+
+
+@case(20, "rounds")
+def journal(rounds: int) -> Work:
+    agent = agent_for(rounds, size=2048, journal=new_journal())
+    return lambda: agent.run("go")
+
+
+def at_once(name: str, runs: int, agent: Agent) -> Work:
+    pauses: list[float] = []
+
+    async def together() -> None:
+        work, pause = asyncio.gather(*(agent.arun("go") for _ in range(runs))), 0.0
+        while not work.done():
+            began = time.perf_counter()
+            await asyncio.sleep(0.001)
+            pause = max(pause, time.perf_counter() - began)
+        pauses.append(pause)
+        NOTES[name] = f"longest pause of the event loop: {median(pauses) * 1e3:.0f} ms"
+
+    return lambda: asyncio.run(together())
+
+
+@case(50, "runs")
+def runs_at_once(runs: int) -> Work:
+    return at_once("runs_at_once", runs, agent_for(3))
+
+
+@case(50, "runs")
+def journal_at_once(runs: int) -> Work:
+    return at_once("journal_at_once", runs, agent_for(3, journal=new_journal()))
+
+
+@case(200, "rounds")
+def load_from_journal(rounds: int) -> Work:
+    agent = agent_for(rounds, size=2048, journal=(stored := new_journal()))
+    run = agent.run("go")
+    return lambda: agent.resume(stored.load(run.id))
+
+
+@case(200, "rounds")
+def continue_in_memory(rounds: int) -> Work:
+    run = (agent := agent_for(rounds, size=2048)).run("go")
+    return lambda: agent.run("more", after=run)
+
+
+@case(200, "turns")
+def continue_chat_by_id(turns: int) -> Work:
+    run = (agent := agent_for(1, journal=new_journal())).run("go")
+    for _ in range(turns):
+        run = agent.run("more", after=run)
+    return lambda: agent.run("more", after=run.id)
+
+
+@case(20, "responses")
+def gate_alone(responses: int) -> Work:
+    tools = [tool(look_up)]
+    uses = [
+        {"type": "tool_use", "id": f"t{n}", "name": "look_up", "input": {"key": str(n), "size": 9}}
+        for n in range(responses)
+    ]
+    head = {"type": "message", "role": "assistant", "stop_reason": "tool_use", "usage": {}}
+
+    def converse() -> None:
+        gate = Gate(tools)
+        for use in uses:
+            gate.answer(head | {"content": [use]})
+
+    return converse
+
+
+@case(5, "MB")
+def large_result(megabytes: int) -> Work:
+    agent = agent_for(2, size=megabytes * 10**6)
+    return lambda: agent.run("go")
+
+
+@case(5, "MB")
+def large_result_journalled(megabytes: int) -> Work:
+    agent = agent_for(2, size=megabytes * 10**6, journal=new_journal())
+    return lambda: agent.run("go")
+
+
+def least_ms(work: Work, clock: Callable[[], float]) -> float:
+    work()
+    samples: list[float] = []
+    while len(samples) < 3 or (len(samples) < 30 and sum(samples) < 1):
+        began = clock()
+        work()
+        samples.append(clock() - began)
+    return min(samples) * 1000
+
+
+def start_up() -> None:
+    command = str(Path(sys.executable).with_name("gatecall"))
+    for name, words in {
+        "python -c pass": [sys.executable, "-c", "pass"],
+        "import gatecall": [sys.executable, "-c", "import gatecall"],
+        "from gatecall import Agent": [sys.executable, "-c", "from gatecall import Agent"],
+        "gatecall --help": [command, "--help"],
+    }.items():
+        wall = least_ms(lambda words=words: subprocess.check_output(words), time.perf_counter)
+        print(f"{name}: {wall:.0f} ms of wall time")
+
+
+def memory() -> None:
+    async def many(agent: Agent) -> None:
+        for done in range(1, 100_001):
+            await agent.arun("go")
+            if done in (1_000, 100_000):
+                print(f"after {done} runs: {psutil.Process().memory_info().rss / 1e6:.1f} MB")
+
+    asyncio.run(many(agent_for(2)))
+
+
+def main() -> None:
+    others = {"start_up": start_up, "memory": memory}
+    for name in sys.argv[1:] or [*CASES, *others]:
+        if name in others:
+            others[name]()
+            continue
+        usual, unit, prepare = CASES[name]
+        clock = time.perf_counter if name in IN_OTHER_PROCESSES else time.process_time
+        small, large = (least_ms(prepare(size), clock) for size in (usual, 10 * usual))
+        cells = f"{name} | {usual} {unit} | {small:.2f} ms | {large:.1f} ms | {large / small:.1f}"
+        print(f"| {cells} | {NOTES.get(name, '')}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
