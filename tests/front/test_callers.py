@@ -1,11 +1,13 @@
 import asyncio
+import dataclasses
+import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gatecall import Agent, RunBusy, events, tool
+from gatecall import Agent, Image, RunBusy, events, tool
 from gatecall.testing import Reply, call
 from tests.scripts import agent_for, assert_calls_are_paired, play, run_script, statuses
 
@@ -202,3 +204,9 @@ def test_abandoned_streams_and_forks_end_quietly(tmp_path):
         """,
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
+
+
+def test_calls_and_usage_go_into_a_web_response_as_they_are():
+    run = play([tool(lambda: Image(b"\xff"), name="look")], call("look"))
+    body = json.loads(json.dumps([dataclasses.asdict(run.calls[0]), dict(run.usage)]))
+    assert (body[0]["status"], body[1]["rounds"]) == ("ok", 2)

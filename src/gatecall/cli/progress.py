@@ -5,7 +5,6 @@ import sys
 from typing import Any, TextIO
 
 import click
-import msgspec
 
 from gatecall.cli.terminal import note, one_line, write
 from gatecall.front.agent import Agent
@@ -129,7 +128,7 @@ def summary(run: Run[Any]) -> dict[str, Any]:
         "status": run.status,
         "reason": run.reason,
         "output": output if isinstance(output, str) else json.loads(as_text(output)),
-        "usage": msgspec.structs.asdict(run.usage),
+        "usage": dict(run.usage),
         "calls": [{field: getattr(call, field) for field in fields} for call in run.calls],
         "pending": [{field: getattr(call, field) for field in fields} for call in run.pending],
     }

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Generic
 
+from typing_extensions import TypeForm
+
 from gatecall.front.callers import AsyncStream, Stream, block_on
 from gatecall.front.runs import Runs
 from gatecall.front.subagent import subagent_tool
@@ -42,7 +44,7 @@ class Agent(Generic[Output]):
         tools: Tools = (),
         *,
         instructions: str | None = None,
-        output: type[Output] | None = None,
+        output: TypeForm[Output] = str,  # type: ignore[assignment]
         policy: PolicySource | None = None,
         approver: Approver | None = None,
         on_result: ResultHook | None = None,

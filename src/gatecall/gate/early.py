@@ -74,7 +74,7 @@ class EarlyReads:
         if must_queue or position >= MAX_CALLS_PER_REPLY:
             return
         parsed, echo = parse_arguments(asked.raw_arguments), EchoedCall("", "", "", "")
-        call = Call(state.call_id(ahead=position), asked.name, parsed.values, parsed, echo, "")
+        call = Call(state.call_id(ahead=position), asked.name, parsed.values, (parsed, echo, ""))
         if self.find(call) or budget.stops_call(state, ahead=max(position, len(self._reads))):
             return
         if isinstance(valid := check(call, Reply(), tool, []), Valid):

@@ -16,7 +16,7 @@ try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
 except ImportError:
-    raise JournalError("A PostgreSQL journal needs an extra: install gatecall[postgres].") from None
+    raise JournalError("PostgreSQL needs an extra: pip install 'gatecall[postgres]'") from None
 
 _SETTINGS = (
     "SELECT set_config('synchronous_commit', 'on', false) "

@@ -1,6 +1,6 @@
 """A call, from the model's request to its one result."""
 
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import Any
 
 from gatecall.state.arguments import Arguments
@@ -8,7 +8,7 @@ from gatecall.state.messages import EchoedCall, Result
 from gatecall.state.values import CallStatus, Effect, Image
 
 
-@dataclass(slots=True)
+@dataclass
 class Call:
     """What the events say about a call so far.
 
@@ -28,9 +28,7 @@ class Call:
     id: str
     name: str
     arguments: dict[str, Any]
-    parsed: Arguments = field(repr=False)
-    echo: EchoedCall = field(repr=False)
-    handle: str = field(repr=False)
+    asked: InitVar[tuple[Arguments, EchoedCall, str]]
     status: CallStatus = "waiting"
     result: str | None = None
     error: str | None = None
@@ -39,9 +37,13 @@ class Call:
     effect: Effect | None = field(default=None, repr=False)
     validated: dict[str, Any] | None = field(default=None, repr=False)
     idempotency_key: str | None = field(default=None, repr=False)
-    images: tuple[Image, ...] = field(default=(), repr=False)
     idempotent: bool = field(default=False, repr=False)
     interrupted: bool = field(default=False, repr=False)
+
+    def __post_init__(self, asked: tuple[Arguments, EchoedCall, str]) -> None:
+        # These are not fields, so that `dataclasses.asdict` and web frameworks give plain JSON.
+        self.parsed, self.echo, self.handle = asked
+        self.images: tuple[Image, ...] = ()
 
     @property
     def is_open(self) -> bool:

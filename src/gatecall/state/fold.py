@@ -175,7 +175,7 @@ class State:
             echo = self.conversation.echo(asked, parsed.text)
             call_id = self.call_id()
             handle = self.conversation.handles[echo.id]
-            call = Call(call_id, asked.name, parsed.values, parsed, echo, handle)
+            call = Call(call_id, asked.name, parsed.values, (parsed, echo, handle))
             self.calls[call_id] = call
             self.round_calls.append(call)
         echoes = tuple([call.echo for call in self.round_calls])

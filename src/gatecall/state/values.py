@@ -1,5 +1,6 @@
 """The frozen values that events carry. All of them survive a trip through JSON."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -22,6 +23,10 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_write_tokens: int = 0
     output_tokens: int = 0
     usd: float | None = None
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """For `dict(usage)`, which is also how web frameworks turn it into JSON."""
+        return iter(msgspec.structs.asdict(self).items())
 
 
 class Budget(Struct, frozen=True):
