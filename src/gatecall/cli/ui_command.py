@@ -111,6 +111,8 @@ def _agent_for(source: str, journal: "Journal", run: "Run[Any]") -> "Agent[Any]"
         raise Mistake(f"The run was not resumed with {source}, because {difference}.")
     with mistakes():
         agent = assemble(Options(agent=source).over(run), journal)
+    if run.start.has_policy and not agent.setup.rules.policies:
+        raise Mistake(f"The run was not resumed, because it had a policy and {source} has none.")
     # Even the agent's own might ask on this terminal. With none, questions come to the inbox.
     agent.setup.rules.approver = None
     return agent

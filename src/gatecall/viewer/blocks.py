@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from gatecall.state import events
 from gatecall.state.values import ToolSpec
-from gatecall.viewer.exact import exact_json
+from gatecall.viewer.exact import exact_json, schema_json
 from gatecall.viewer.story import CallStory, Story
 
 Json = dict[str, Any]
@@ -88,7 +88,7 @@ def history(of: CallStory) -> list[Json]:
 
 
 def tool(spec: ToolSpec) -> Json:
-    return {"name": spec.name, "description": spec.description, "schema": exact_json(spec.schema)}
+    return {"name": spec.name, "description": spec.description, "schema": schema_json(spec.schema)}
 
 
 def _images(story: Story, finished: events.CallFinished) -> list[Json]:

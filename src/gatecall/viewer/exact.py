@@ -10,6 +10,8 @@ _BLANK = re.compile(
     "\U000e0100-\U000e01ef]"
 )
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
+_INNERMOST = re.compile(r"[\[{]\n(?:.*[^\[{\n]\n)+? *[\]}]")
+_ONE_LINE_CHARACTERS = 32
 
 
 def exact_json(value: Any) -> str:
@@ -17,8 +19,19 @@ def exact_json(value: Any) -> str:
     return _BEYOND_ASCII.sub(_spell_out, json.dumps(value, indent=2, ensure_ascii=False))
 
 
+def schema_json(schema: dict[str, Any]) -> str:
+    """The same, with each short innermost list or object on one line."""
+    return _INNERMOST.sub(_joined, exact_json(schema))
+
+
 def has_hidden(value: Any) -> bool:
     return any(map(_is_hidden, _BEYOND_ASCII.findall(json.dumps(value, ensure_ascii=False))))
+
+
+def _joined(match: re.Match[str]) -> str:
+    opening, *items, closing = (line.strip() for line in match[0].split("\n"))
+    line = f"{opening}{' '.join(items)}{closing}"
+    return line if len(line) <= _ONE_LINE_CHARACTERS else match[0]
 
 
 def _spell_out(match: re.Match[str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gatecall.viewer import blocks
 from gatecall.viewer.blocks import Json
-from gatecall.viewer.steps import Step, steps
+from gatecall.viewer.steps import Step, steps, trip
 from gatecall.viewer.story import CallStory, Story
 from gatecall.viewer.transcript import call_in_brief, overlaps
 from gatecall.viewer.verdicts import verdict
@@ -26,11 +26,7 @@ def step_at(story: Story, number: int) -> Json:
         "ended": step.ended and step.ended.status,
         "agents": step.part.names,
         "round": asked and asked.number,
-        "stages": {
-            other.stage: index
-            for index, other in enumerate(every, 1)
-            if other.part is step.part and other.round is asked and not other.ended
-        },
+        "stages": trip(every, number),
         "sentence": _sentence(step),
         "blocks": _blocks(story, step),
         "calls": [_call(story, step, each) for each in step.calls],
@@ -69,12 +65,7 @@ def _sentence(step: Step) -> str:
         case "execute":
             return _on_execution(calls)
         case "result":
-            if failed := [each for each in calls if each.call.status != "ok"]:
-                return (
-                    f"There is no success to report for {_names(failed)}, so the result says why."
-                )
-            results = "the result" if len(calls) == 1 else f"all {len(calls)} results"
-            return f"The application adds {results} to the conversation, for the model to read."
+            return _on_results(calls)
         case "answer":
             reader = "the agent that called it" if step.part.names else "you"
             return (
@@ -129,6 +120,22 @@ def _on_execution(calls: Sequence[CallStory]) -> str:
     how = "at the same time" if together else "one after another"
     some = f", {together} of them" * (0 < together < len(calls))
     return f"The application runs {len(calls)} calls{some} {how}."
+
+
+def _on_results(calls: Sequence[CallStory]) -> str:
+    setbacks = {
+        "{} failed": ("error",),
+        "{} was not run": ("invalid", "denied", "skipped"),
+        "{} may or may not have taken effect": ("unknown",),
+    }
+    said = [
+        phrase.format(_names(these))
+        for phrase, statuses in setbacks.items()
+        if (these := [each for each in calls if each.call.status in statuses])
+    ]
+    results = "the result" if len(calls) == 1 else f"{len(calls)} results"
+    news = f"telling the model that {', and '.join(said)}" if said else "for the model to read"
+    return f"The application adds {results} to the conversation, {news}."
 
 
 def _blocks(story: Story, step: Step) -> list[Json]:

@@ -30,6 +30,24 @@ def steps(story: Story) -> list[Step]:
     return list(_of_part(story.root))
 
 
+def trip(every: list[Step], number: int) -> dict[Stage, int]:
+    """The step that each stage of the diagram stands for, on the lap that this step is on.
+
+    A lap starts where the model selects tools. The reply that does so ends the lap before it.
+    """
+    part = every[number - 1].part
+    stages: dict[Stage, int] = {}
+    for index, step in enumerate(every, 1):
+        if step.part is not part or step.ended:
+            continue
+        if step.stage == "selection" and "selection" in stages:
+            if index > number:
+                break
+            stages = {"request": stages["request"], "model": stages["reread"]}
+        stages[step.stage] = index
+    return stages
+
+
 def _of_part(part: Part) -> Iterator[Step]:
     yield Step("request", part, part.rounds[0] if part.rounds else None)
     last: Round | None = None

@@ -63,4 +63,4 @@ def _why_allowed(story: CallStory, started: events.CallStarted) -> str:
         reason = "It writes, which needs no approval while no untrusted content has been read."
     # The gate's own tools are not put to the policy.
     was_consulted = story.round.part.start.has_policy and story.call.name not in (READER, SEARCH)
-    return reason + " The policy did not object." * was_consulted
+    return reason + " No policy objected." * was_consulted

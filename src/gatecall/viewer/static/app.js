@@ -4,7 +4,7 @@
 import { h, patch } from "./dom.js";
 import { icon } from "./icons.js";
 import { inboxView } from "./inbox.js";
-import { read, redraw, refresh, start } from "./live.js";
+import { forgetAllBut, read, redraw, start } from "./live.js";
 import { notice, unready } from "./parts.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
@@ -34,6 +34,7 @@ function draw() {
   const where = route(about);
   const key = `${where.section}/${where.id}`;
   const hasMoved = current && current.key !== key;
+  if (hasMoved) forgetAllBut("about");
   if (current?.key !== key) current = { key, view: viewFor(where) };
   patch(root, [
     h("button.button.skip", { onclick: focusMain }, "Skip to content"),
@@ -46,13 +47,13 @@ function draw() {
   if (hasMoved) {
     scrollTo(0, 0);
     focusMain();
-    refresh();
   }
 }
 
-function bar({ section, about }) {
+function bar({ section, id, about }) {
+  const here = id && about.is_demo ? "simulator" : section;
   const link = (name, ...content) =>
-    h("a", { href: `#/${name}`, "aria-current": name === section && "page" }, content);
+    h("a", { href: `#/${name}`, "aria-current": name === here && "page" }, content);
   const count = h("span.count", about.pending, h("span.unseen", " pending"));
   return h("header.bar",
     h("a.brand", { href: "#/", "aria-label": "gatecall, start page" },

@@ -19,7 +19,8 @@ export function decisionCards({ sequel } = {}) {
   return (pending, isWanted = () => true) => {
     for (const call of pending) seen.set(call.id, call);
     const open = new Set(pending.map((call) => call.id));
-    return [...seen.values()].filter(isWanted).map((call) => card(call, open.has(call.id), sequel));
+    return [...seen.values()].filter((call) => isWanted(call, open.has(call.id)))
+      .map((call) => card(call, open.has(call.id), sequel));
   };
 }
 
@@ -39,14 +40,16 @@ function card(call, isPending, sequel) {
   h("p.why", visible(call.reason)),
   h("div.block", h("div.label", "Exact arguments"), h("pre.code", coloured(call.arguments))),
   call.has_hidden && notice("warn", "alert",
-    "These arguments hold characters that cannot be seen, or that reorder text. "
-    + "Each is written above as a \\u escape."),
+    "These arguments hold invisible or reordering characters, shown above as \\u escapes."),
   call.status === "unknown" && h("p.muted", "To check on it, look for the idempotency key ",
     h("code", visible(call.idempotency_key)), "."),
   !isSettled && call.is_held && !draft.isSending && notice("plain", "clock",
     "A process has this run now, and may be asking about this call itself."),
   draft.error && notice("bad", "alert", visible(draft.error)),
-  h("div.choices", { key: call.seal }, isSettled ? sequel?.(call) : choices(call, draft)));
+  // Among other cards, spent choices stay unseen beneath the sequel, to keep the card's height.
+  (sequel || !isSettled) && h("div.foot",
+    h("div.choices", { key: call.seal }, choices(call, draft)),
+    isSettled && h("div.afterwards", sequel(call, { isOwn: Boolean(draft.outcome) }))));
 }
 
 function choices(call, draft) {
@@ -59,10 +62,12 @@ function choices(call, draft) {
   const resolve = (happened) => () => ({ action: "resolve", text: draft.result, happened });
   const deny = () => ({ action: "deny", text: draft.reason });
   return [
+    isUnknown && h("div.label", "Say what became of it"),
     isUnknown && h("div.choice",
       field(draft, "result", "What you found, for the model"),
       button("primary", resolve(true), "It happened"),
       button("", resolve(false), "It did not happen")),
+    isUnknown && call.is_open && h("div.label", "Or decide on a second attempt"),
     call.is_open && h("div.choice",
       field(draft, "reason", "Reason to deny, for the model"),
       button("danger", deny, icon("cross"), "Deny"),

@@ -25,11 +25,12 @@ const LEGS = [
   ["reread", "answer"],
 ];
 
-/** A stage that this round reached leads to its step. */
+/** A stage that this lap reached leads to its step. */
 export function diagram(step, go) {
   return h("div.diagram", { role: "group", "aria-label": "The round trip" },
     ["model", "app"].map((actor) =>
       h("div.lane", { class: actor, "aria-hidden": true }, h("span", ACTORS[actor]))),
+    h("div.again", { "aria-hidden": true }, h("span", "← if it asks for more calls")),
     LEGS.map((stages, index) => {
       const { actor } = STAGES[stages[0]];
       return h("div.leg", {

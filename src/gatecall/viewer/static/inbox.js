@@ -11,11 +11,9 @@ import { visible } from "./text.js";
 
 export function inboxView() {
   const cards = decisionCards({ sequel });
-  const arrival = String(performance.now());
 
   function draw() {
-    // An answer from an earlier visit would show calls that have been settled since.
-    const answer = read(`inbox?visit=${arrival}`);
+    const answer = read("inbox");
     if (!answer.data) return unready(answer, "The inbox cannot be read");
     const { calls, count, damaged } = answer.data;
     const shown = cards(calls);
@@ -33,10 +31,10 @@ export function inboxView() {
 }
 
 /** What became of the run after the decision. */
-function sequel(call) {
+function sequel(call, { isOwn }) {
   const run = read(`runs/${call.run}`).data;
   return run && [
-    outlook(run),
+    isOwn && !run.outlook.is_resuming && outlook(run),
     h("p.sequel", h("span.muted", "Run"), badge(run.status),
       h("a.button.small", { href: `#/runs/${run.id}` }, "Open the run", icon("right"))),
   ];

@@ -44,7 +44,12 @@ export function read(path, version) {
   return answer;
 }
 
-export function refresh() {
+/** For a change of view: an answer from an earlier visit could show calls long since settled. */
+export function forgetAllBut(kept) {
+  for (const path of answers.keys()) if (path !== kept) answers.delete(path);
+}
+
+function refresh() {
   return Promise.all([...watched].filter((answer) => !answer.version).map(load));
 }
 

@@ -11,26 +11,37 @@ import { badge, callTags, definition, disclosure, history, tag, unready, verdict
   from "./parts.js";
 import { block, visible } from "./text.js";
 
+const ADDRESS_MS = 150;
+
 export function stepper(id) {
   const cards = decisionCards();
   const toggled = new Set();
   let shown = null; // Stays up while the next step is on its way.
   let wanted = 1;
+  let addressed;
+  let timer;
 
   function go(to) {
     wanted = Math.max(1, Math.min(to, shown.count));
-    window.history.replaceState(null, "", `#/runs/${id}/steps/${wanted}`);
     redraw();
+    // Later, because browsers refuse a page that changes its address as fast as a key repeats.
+    clearTimeout(timer);
+    timer = setTimeout(() => {
+      if (!location.hash.startsWith(`#/runs/${id}/steps`)) return;
+      addressed = String(wanted);
+      window.history.replaceState(null, "", `#/runs/${id}/steps/${addressed}`);
+    }, ADDRESS_MS);
   }
 
   function draw(run, step) {
-    wanted = Math.max(1, Math.min(parseInt(step, 10) || 1, 1e8));
+    if (step && step !== addressed) wanted = Math.max(1, Math.min(parseInt(step, 10) || 1, 1e8));
+    addressed = step;
     const answer = read(`runs/${id}/steps/${wanted}`, run.version);
     shown = answer.data ?? shown;
     if (!shown) return unready(answer, "This step cannot be shown");
     if (answer.data) wanted = shown.number;
     const isLast = shown.number === shown.count;
-    const isAsked = (call) => isLast
+    const isAsked = (call, isPending) => (isLast && isPending)
       || (shown.stage === "gate" && shown.calls.some((each) => each.id === call.id));
     return [
       h("div.card.stepper", diagram(shown, go), controls(shown, wanted, go)),
@@ -39,7 +50,7 @@ export function stepper(id) {
           narration(shown),
           cards(run.pending, isAsked),
           (isLast || shown.stage === "gate") && outlook(run),
-          data(shown, run.pending.filter(isAsked))),
+          data(shown, run.pending)),
         offered(shown, toggled)),
     ];
   }
@@ -80,8 +91,8 @@ function narration(step) {
     h("p.sentence", visible(step.sentence)));
 }
 
-function data(step, asked) {
-  const isOnCard = ({ id }) => step.stage === "gate" && asked.some((each) => each.id === id);
+function data(step, pending) {
+  const isOnCard = ({ id }) => step.stage === "gate" && pending.some((each) => each.id === id);
   const calls = step.calls.filter((each) => !isOnCard(each)).map((each) => call(each, step.stage));
   const texts = step.blocks.length > 0 && h("div.card.stack", step.blocks.map(block));
   return h("div.step-data", { key: step.number }, calls, texts);

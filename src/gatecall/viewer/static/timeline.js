@@ -19,7 +19,9 @@ export function timeline(page, whole) {
   return h("section.timeline.card", { "aria-labelledby": "timeline" },
     h("div.timeline-head", h("h2", { id: "timeline" }, "Timeline"), scales(page)),
     totals(whole),
-    h("div.axis", { "aria-hidden": true }, h("span", "0"), h("span", duration(width))),
+    h("div.axis", { "aria-hidden": true },
+      h("span", groups.flat().some((row) => row.overlaps > 0) && "∥ overlapped"),
+      h("span", "0"), h("span", duration(width))),
     h("div.bars", { onkeydown: moveFocus }, groups.map((group, index) =>
       h("div.bar-group", { key: group[0].id }, group.map((row, place) => bar(page, row, {
         origin: isByRound ? group[0].spans[0].start : 0,
@@ -73,9 +75,9 @@ function totals(whole) {
 function bar(page, row, { origin, now, width, isFirst }) {
   const last = row.spans.at(-1);
   const time = last ? lasted(last) : row.status;
-  const beside = row.overlaps > 0 ? `, beside ${counted(row.overlaps, "other call")}` : "";
+  const overlap = row.overlaps > 0 ? `, overlapped ${counted(row.overlaps, "other call")}` : "";
   const percent = (seconds) => `${((100 * seconds) / width).toFixed(2)}%`;
-  const label = `${row.name}: ${time}${beside}`;
+  const label = `${row.name}: ${time}${overlap}`;
   return h("button.bar-row", {
     key: row.id, class: row.kind, "--depth": row.depth, "aria-label": label, title: label,
     tabindex: isFirst ? 0 : -1, onclick: () => reveal(page, row),
@@ -86,7 +88,7 @@ function bar(page, row, { origin, now, width, isFirst }) {
     "--from": percent(start - origin),
     "--length": percent((end ?? now) - start),
   }))),
-  h("span.bar-time", beside && "∥ ", time));
+  h("span.bar-time", overlap && "∥ ", time));
 }
 
 function reveal(page, row) {

@@ -58,7 +58,8 @@ function call(page, brief) {
   const span = brief.spans.at(-1);
   const summary = h("span.call-summary",
     h("span.call-head", h("code.call-name", visible(brief.name)), callTags(brief),
-      brief.overlaps > 0 && h("span.muted", `beside ${counted(brief.overlaps, "other")}`),
+      brief.overlaps > 0
+        && h("span.muted.overlap", `overlapped ${counted(brief.overlaps, "other")}`),
       h("span.call-end", span && h("span.muted", lasted(span)), badge(brief.status))),
     h("span.call-line", visible(brief.arguments)),
     brief.result && h("span.call-line.outcome", "→ ", visible(brief.result)));

@@ -1,0 +1,131 @@
+import asyncio
+import http.client
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import AsyncExitStack
+from threading import Thread
+from urllib.parse import urlsplit
+
+import pytest
+
+from gatecall import Journal
+from gatecall.viewer import server
+from gatecall.viewer.decisions import Resuming
+
+
+class Client:
+    """Asks what the page would ask."""
+
+    def __init__(self, url):
+        parts = urlsplit(url)
+        self.url, self.port, self.token = url, parts.port, parts.query.removeprefix("token=")
+
+    def request(self, path, method="GET", body=None, **headers):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
+        try:
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+            response.body = response.read()
+            return response
+        finally:
+            connection.close()
+
+    def api(self, path, *arguments, **headers):
+        return self.request(f"/{self.token}/api/{path}", *arguments, **headers)
+
+    def get(self, path):
+        response = self.api(path)
+        assert response.status == 200, response.body
+        return json.loads(response.body)
+
+    def decide(self, asked, action, **more):
+        body = json.dumps({"action": action, "seal": asked["seal"], **more})
+        return self.api(f"runs/{asked['run']}/calls/{asked['id']}/decision", "POST", body)
+
+    def pending(self, run_id):
+        return self.get(f"runs/{run_id}")["pending"]
+
+    def at_rest(self, run_id):
+        deadline = time.monotonic() + 30
+        while self.get(f"runs/{run_id}")["outlook"]["is_resuming"]:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return self.get(f"runs/{run_id}")
+
+    def steps(self, run_id):
+        count = self.get(f"runs/{run_id}/steps/1")["count"]
+        return [self.get(f"runs/{run_id}/steps/{n}") for n in range(1, count + 1)]
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with Journal(tmp_path / "runs.db") as opened:
+        yield opened
+
+
+@pytest.fixture
+def serve():
+    """Starts a viewer in this process: over a journal, or with none the demo."""
+    loop, stack = asyncio.new_event_loop(), AsyncExitStack()
+    (thread := Thread(target=loop.run_forever)).start()
+
+    def start(journal=None, agent=None):
+        listener = server.listen(0)
+        resuming = Resuming(lambda run: f"resume {run.id}", agent and (lambda _: agent))
+        viewer = (
+            server.serving(listener, journal, resuming)
+            if journal
+            else server.serving_demo(listener)
+        )
+        entering = stack.enter_async_context(viewer)
+        return Client(asyncio.run_coroutine_threadsafe(entering, loop).result(30))
+
+    yield start
+    asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result(30)
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+@pytest.fixture
+def viewer(journal, serve):
+    return serve(journal)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts the real command in `tmp_path`. Ctrl-C must end it cleanly."""
+    started = []
+
+    def start(*options):
+        (tmp_path / "temporary").mkdir(exist_ok=True)
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-X", "dev", "-m", "gatecall", "ui", "--no-browser", *options],
+            cwd=tmp_path,
+            env={
+                "PATH": os.environ["PATH"],
+                "HOME": str(tmp_path / "home"),
+                "TMPDIR": str(tmp_path / "temporary"),
+            },
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        started.append(process)
+        client = Client(process.stdout.readline().strip())
+        client.process = process
+        return client
+
+    yield start
+    for process in started:
+        process.send_signal(signal.SIGINT)
+    for process in started:
+        out, errors = process.communicate(timeout=30)
+        assert (process.returncode, out) == (0, ""), errors
+        assert "Traceback" not in errors
+        assert "Warning" not in errors
