@@ -1,5 +1,6 @@
 """An agent for `--agent`. Its model asks for two refunds, one a round, then answers."""
 
+import asyncio
 from pathlib import Path
 
 from gatecall import Agent, tool
@@ -29,5 +30,12 @@ def refund(amount: int) -> str:
     return "refunded"
 
 
-unattended = Agent(Clerk(), [refund])
+@tool(name="refund", effect="irreversible")
+async def stuck_refund(amount: int) -> str:
+    Path("started").touch()
+    await asyncio.sleep(600)
+    return "refunded"
+
+
+stuck = Agent(Clerk(), [stuck_refund])
 agent = Agent(Clerk(), [refund], approver=lambda call: input("Run it? ") == "y")

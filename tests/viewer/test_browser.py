@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from gatecall import tool
+from gatecall import Budget, tool
 from gatecall.testing import call
 from tests.viewer import shop
 from tests.viewer.journals import HTML, TOOLS, agent, crashed, waiting
@@ -157,6 +157,15 @@ def test_live_run_grows_under_the_reader_without_moving(page, journal, viewer):
     assert page.evaluate(state) == before
     assert before[0] > 0
     assert before[1].strip() == "saw 15"
+
+
+def test_timeline_leads_to_a_call_far_down_a_long_run(page, journal, viewer):
+    looks = [call("look", what=str(number)) for number in range(120)]
+    run = agent(journal, *looks, "Done.", budget=Budget(200)).run("Go")
+    page.goto(f"{viewer.url}#/runs/{run.id}")
+    page.locator(".bar-row.app").nth(100).click()
+    expect(page.locator(".disclosed pre").last).to_have_text("saw 100")
+    expect(page.locator(".call > button:focus")).to_be_in_viewport()
 
 
 def test_large_result_and_image_load_on_demand(page, journal, viewer):

@@ -1,5 +1,6 @@
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 
 from gatecall import Agent
 from gatecall.cli import main
+from tests.servers import wait_until
 from tests.viewer import shop
 
 
@@ -24,7 +26,7 @@ def test_agent_resumes_its_own_runs_and_no_others(journal, launch, tmp_path):
     here = {"folder": str(tmp_path), "agent": f"{tmp_path}/shop.py:agent"}
     (tmp_path / "policy.toml").write_text('[[rule]]\ntool = "refund"\naction = "deny"\n')
     foreign = {
-        "its agent is": started(journal, here | {"agent": "shop:unattended"}),
+        "its agent is": started(journal, here | {"agent": "shop:stuck"}),
         "without --agent": started(journal, {"folder": str(tmp_path), "tools": ["shop"]}),
         "another folder": started(journal, here | {"folder": str(tmp_path / "other")}),
         "other instructions": started(journal, instructions="Be brief."),
@@ -59,6 +61,18 @@ def test_demo_leaves_no_file_behind(launch, tmp_path):
     viewer.process.terminate()
     viewer.process.wait(30)
     assert list(tmp_path.rglob("*")) == [tmp_path / "temporary"]
+
+
+@pytest.mark.slow
+def test_ctrl_c_during_a_resumed_call_leaves_it_unknown(journal, launch, tmp_path):
+    shutil.copy(shop.__file__, tmp_path)
+    run, viewer = started(journal), launch("--journal", "runs.db", "--agent", "shop:stuck")
+    viewer.decide(viewer.pending(run.id)[0], "approve")
+    wait_until((tmp_path / "started").exists)
+    viewer.process.send_signal(signal.SIGINT)
+    viewer.process.wait(30)
+    left = journal.load(run.id)
+    assert (left.status, left.calls[0].status) == ("cancelled", "unknown")
 
 
 def test_busy_port_gets_one_line():

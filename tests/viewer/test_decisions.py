@@ -1,6 +1,8 @@
 import asyncio
 
-from gatecall import tool
+import pytest
+
+from gatecall import Journal, tool
 from gatecall.front import waking
 from gatecall.state.events import CallStarted, RunResumed
 from gatecall.testing import call
@@ -103,5 +105,30 @@ def test_workers_run_is_woken_and_not_resumed_here(journal, serve, monkeypatch):
     run, viewer = payer.run("Pay"), serve(journal, payer)
     viewer.decide(viewer.pending(run.id)[0], "approve")
     shown = viewer.at_rest(run.id)
-    assert (woken, shown["status"], shown["outlook"]["has_worker"]) == ([True], "waiting", True)
+    assert (woken, shown["status"]) == ([True], "waiting")
+    assert "A worker" in shown["outlook"]["elsewhere"]
     assert viewer.api(f"runs/{run.id}/resume", "POST").status == 409
+
+
+def test_mcp_clients_call_is_left_for_that_client_to_repeat(journal, serve):
+    payer = agent(journal, PAY, "Done.")
+    payer.runs.launch = {"serve": "shop"}
+    run, viewer = payer.run("Pay"), serve(journal, payer)
+    viewer.decide(viewer.pending(run.id)[0], "approve")
+    shown = viewer.at_rest(run.id)
+    assert (shown["status"], shown["outlook"]["command"]) == ("waiting", None)
+    assert "same call again" in shown["outlook"]["elsewhere"]
+
+
+@pytest.mark.servers
+def test_postgresql_journal_is_read_and_decided_on(postgres, serve):
+    url = postgres.new_database()
+    with Journal(url) as theirs, Journal(url) as ours:
+        held, dead = waiting(theirs), crashed(theirs)
+        viewer = serve(ours, agent(ours, "Paid."))
+        assert [run["status"] for run in viewer.get("runs")["runs"]] == ["abandoned", "waiting"]
+        asked = viewer.get("inbox")["calls"]
+        assert [each["run"] for each in asked] == [held.id, dead.id]
+        viewer.decide(asked[0], "approve")
+        assert viewer.at_rest(held.id)["status"] == "done"
+        assert theirs.load(held.id).output == "Paid."

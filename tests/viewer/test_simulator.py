@@ -27,6 +27,9 @@ def test_scenarios_end_as_they_say_and_the_refund_waits_for_a_click(serve):
     ]  # fmt: skip
     assert "at the same time" in demo.get(f"runs/{runs['parallel']}/steps/7")["sentence"]
 
+    second_lap = demo.get(f"runs/{runs['sequence']}/steps/10")["stages"]
+    assert [second_lap[stage] for stage in ("model", "selection", "answer")] == [9, 10, 17]
+
     again = json.loads(demo.api("scenarios/refund", "POST").body)["run"]
     for run_id, action, answer in (
         (runs["refund"], "approve", "I have refunded"),

@@ -68,6 +68,8 @@ class Api:
         return self._reader.runs(status, query.get("search", "").strip(), int(page))
 
     def _run(self, request: web.Request) -> Json:
+        # Asked first, or a run that ends in between would be shown as still to be resumed.
+        is_resuming = self.decisions.is_resuming(request.match_info["run"])
         story = self._story(request)
         run = story.run
         is_abandoned = story.is_abandoned and run.status == "running"
@@ -86,7 +88,9 @@ class Api:
             "is_dry": run.state.dry_run,
             "scenario": run.start.launch.get("scenario"),
             "pending": questions(run, is_abandoned=story.is_abandoned),
-            "outlook": self.decisions.outlook(run, is_abandoned=story.is_abandoned),
+            "outlook": self.decisions.outlook(
+                run, is_abandoned=story.is_abandoned, is_resuming=is_resuming
+            ),
         }
 
     def _step(self, request: web.Request) -> Json:

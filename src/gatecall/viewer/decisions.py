@@ -76,9 +76,12 @@ class Decisions:
             raise busy(run.id)
         self._start(run)
 
-    def outlook(self, run: Run[Any], *, is_abandoned: bool) -> Json:
+    def is_resuming(self, run_id: str) -> bool:
+        return run_id in self._tasks
+
+    def outlook(self, run: Run[Any], *, is_abandoned: bool, is_resuming: bool) -> Json:
         """What the page says about the run's going on."""
-        is_resuming, has_worker = run.id in self._tasks, waking.has_worker(run)
+        elsewhere = _elsewhere(run)
         is_idle = run.status != "done" and (run.status != "running" or is_abandoned)
         # An approved call runs even while a later one waits, so either can be worth resuming for.
         is_ready = not closing.undecided(run.state) or any(
@@ -90,10 +93,12 @@ class Decisions:
         is_ours = self._can_resume(run) and run.status in ("waiting", "running", "failed")
         return {
             "is_resuming": is_resuming,
-            "has_worker": has_worker and is_due and run.status in ("waiting", "running"),
+            "elsewhere": elsewhere if is_due else None,
             "failure": failure if is_current else None,
             "can_resume": is_due and is_ours,
-            "command": self._resuming.command(run) if is_due and not has_worker else None,
+            "command": self._resuming.command(run)
+            if is_due and not (elsewhere or _is_served(run))
+            else None,
         }
 
     async def close(self) -> None:
@@ -120,7 +125,9 @@ class Decisions:
         return run
 
     def _can_resume(self, run: Run[Any]) -> bool:
-        return self._resuming.agent_for is not None and not waking.has_worker(run)
+        return self._resuming.agent_for is not None and not (
+            waking.has_worker(run) or _is_served(run)
+        )
 
     def _start(self, run: Run[Any]) -> None:
         if run.id not in self._tasks:
@@ -139,3 +146,16 @@ class Decisions:
             self._failures[run.id] = run.saved, mask(str(error) or type(error).__name__)
         finally:
             del self._tasks[run.id]
+
+
+def _is_served(run: Run[Any]) -> bool:
+    return "serve" in run.start.launch
+
+
+def _elsewhere(run: Run[Any]) -> str | None:
+    """Who goes on with the run, if that is neither this viewer nor a command."""
+    if run.status not in ("waiting", "running"):
+        return None
+    if _is_served(run):
+        return "This is an MCP client's call. Have the assistant make the same call again."
+    return "A worker goes on with this run." if waking.has_worker(run) else None

@@ -61,7 +61,8 @@ def _of_part(part: Part) -> Iterator[Step]:
             if entry.reply:
                 has_replied, unanswered = True, tuple(entry.calls)
         elif isinstance(entry, events.RunEnded) and entry.status == "done":
-            yield Step("answer", part, last)
+            if part.state.answer is not None:  # An MCP client's call ends with its result.
+                yield Step("answer", part, last)
         elif isinstance(entry, events.RunEnded) and entry.status != "waiting":
             # Whatever went wrong, it is the application that sends no further request.
             yield Step("request", part, last, ended=entry)

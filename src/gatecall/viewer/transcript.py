@@ -39,11 +39,10 @@ def call_in_full(story: Story, call_id: str) -> Json:
 
 def call_in_brief(of: CallStory) -> Json:
     call, started = of.call, of.started
-    is_queued = call.status == "waiting" and not (call.awaits_decision or of.delegate)
     return {
         "id": call.id,
         "name": call.name[:_BRIEF_CHARACTERS],
-        "status": ("approved" if call.approved else "queued") if is_queued else call.status,
+        "status": _status(of),
         "effect": "agent" if of.delegate else started and started.effect,
         "is_untrusted": bool(started and started.untrusted),
         "retries": of.retries,
@@ -63,6 +62,13 @@ def overlaps(calls: list[CallStory]) -> dict[str, int]:
         call_id: max(0, bisect_left(starts, end) - bisect_right(ends, start) - 1)
         for call_id, (start, end) in ran.items()
     }
+
+
+def _status(of: CallStory) -> str:
+    """To the core, a call is "waiting" until it starts, whatever it waits for."""
+    if of.call.status != "waiting" or of.call.awaits_decision or of.delegate:
+        return of.call.status
+    return "interrupted" if of.spans else "approved" if of.call.approved else "queued"
 
 
 def _part(story: Story, part: Part) -> Json:
@@ -86,7 +92,7 @@ def _round(story: Story, shown: Round) -> Json:
         "key": shown.key,
         "number": shown.number,
         "span": _span(shown.span),
-        "is_answer": state.status == "done" and shown is shown.part.rounds[-1],
+        "is_answer": state.status == "done" and not shown.calls and shown is shown.part.rounds[-1],
         "reply": reply
         and {
             **blocks.excerpt(story, reply.text),

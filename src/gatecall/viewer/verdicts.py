@@ -60,7 +60,7 @@ def _why_allowed(story: CallStory, started: events.CallStarted) -> str:
     elif started.effect == "read":
         reason = "It only reads, which needs no approval."
     else:
-        reason = "It writes, which needs no approval while no untrusted content has been read."
+        reason = "It writes, which needs no approval unless untrusted content has been read."
     # The gate's own tools are not put to the policy.
     was_consulted = story.round.part.start.has_policy and story.call.name not in (READER, SEARCH)
     return reason + " No policy objected." * was_consulted

@@ -14,13 +14,15 @@ const OUTCOMES = { approve: "approved", deny: "denied", resolve: "resolved" };
 const drafts = new Map();
 
 /** Makes a function that draws the pending calls, and those that it has drawn before. */
-export function decisionCards({ sequel } = {}) {
+export function decisionCards({ sequel, findAgain } = {}) {
   const seen = new Map();
   return (pending, isWanted = () => true) => {
+    const listed = new Map(pending.map((call) => [call.id, call]));
     for (const call of pending) seen.set(call.id, call);
-    const open = new Set(pending.map((call) => call.id));
-    return [...seen.values()].filter((call) => isWanted(call, open.has(call.id)))
-      .map((call) => card(call, open.has(call.id), sequel));
+    return [...seen.values()].flatMap((call) => {
+      const open = listed.get(call.id) ?? findAgain?.(call);
+      return isWanted(call, Boolean(open)) ? [card(open ?? call, Boolean(open), sequel)] : [];
+    });
   };
 }
 

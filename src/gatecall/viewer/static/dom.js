@@ -14,6 +14,13 @@ export function h(selector, ...rest) {
   return { selector, tag, props, children };
 }
 
+/** The same description as last time while `facts` are the same, which `patch` then skips. */
+export function reused(kept, key, facts, describe) {
+  const signature = JSON.stringify(facts);
+  if (kept.get(key)?.signature !== signature) kept.set(key, { signature, child: describe() });
+  return kept.get(key).child;
+}
+
 export function patch(parent, children) {
   const old = new Map();
   const oldKey = keyMaker();

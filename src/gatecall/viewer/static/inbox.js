@@ -10,7 +10,7 @@ import { badge, empty, notice, unready } from "./parts.js";
 import { visible } from "./text.js";
 
 export function inboxView() {
-  const cards = decisionCards({ sequel });
+  const cards = decisionCards({ sequel, findAgain });
 
   function draw() {
     const answer = read("inbox");
@@ -30,9 +30,21 @@ export function inboxView() {
   return { draw };
 }
 
+/** Many settled cards can be on the page, and few of their runs are going on. */
+function runOf(call) {
+  const answer = read(`runs/${call.run}`);
+  answer.isCalm = answer.data?.status !== "running" && !answer.data?.outlook.is_resuming;
+  return answer.data;
+}
+
+/** A call also leaves a full inbox when an older run takes its place. */
+function findAgain(call) {
+  return runOf(call)?.pending.find(({ id }) => id === call.id);
+}
+
 /** What became of the run after the decision. */
 function sequel(call, { isOwn }) {
-  const run = read(`runs/${call.run}`).data;
+  const run = runOf(call);
   return run && [
     isOwn && !run.outlook.is_resuming && outlook(run),
     h("p.sequel", h("span.muted", "Run"), badge(run.status),

@@ -3,25 +3,33 @@
 
 const API = new URL("api/", import.meta.url);
 const INTERVAL_MS = 1000;
+const CALM_INTERVALS = 10;
 const KEPT_ANSWERS = 60;
 const GONE = "The viewer is not answering. Start gatecall ui again, and open its new address.";
 
 const answers = new Map();
 let watched = new Set();
 let draw;
-let isDue = false;
+let isScheduled = false;
 
 export function start(drawPage) {
   draw = drawPage;
   redraw();
-  setInterval(() => watched.forEach((answer) => answer.loading || poll(answer)), INTERVAL_MS);
+  let tick = 0;
+  setInterval(() => {
+    tick += 1;
+    for (const answer of watched) {
+      const isDue = !answer.version && (!answer.isCalm || tick % CALM_INTERVALS === 0);
+      if (!answer.loading && (isDue || answer.error)) load(answer);
+    }
+  }, INTERVAL_MS);
 }
 
 export function redraw() {
-  if (isDue) return;
-  isDue = true;
+  if (isScheduled) return;
+  isScheduled = true;
   queueMicrotask(() => {
-    isDue = false;
+    isScheduled = false;
     watched = new Set();
     draw();
     for (const [path, answer] of answers) {
@@ -32,7 +40,7 @@ export function redraw() {
 
 /**
  * Gives { data, error } as known so far. With a `version`, the path is asked for again only when
- * that changes.
+ * that changes. A view may set `isCalm` on the answer, to have it asked for less often.
  */
 export function read(path, version) {
   const isNew = !answers.has(path);
@@ -49,8 +57,10 @@ export function forgetAllBut(kept) {
   for (const path of answers.keys()) if (path !== kept) answers.delete(path);
 }
 
-function refresh() {
-  return Promise.all([...watched].filter((answer) => !answer.version).map(load));
+function refresh(changed) {
+  const isAffected = ({ path, version, isCalm }) =>
+    !version && (!isCalm || changed.startsWith(path));
+  return Promise.all([...watched].filter(isAffected).map(load));
 }
 
 export async function get(path) {
@@ -63,16 +73,12 @@ export async function post(path, body = {}) {
     return await (await request(path, { method: "POST", headers, body: JSON.stringify(body) }))
       .json();
   } finally {
-    await refresh();
+    await refresh(path);
   }
 }
 
 export function address(path) {
   return new URL(path, API).href;
-}
-
-function poll(answer) {
-  if (!answer.version || answer.error) load(answer);
 }
 
 async function load(answer) {

@@ -1,4 +1,4 @@
-// How a run that has not finished goes on: from here, by a worker, or by a command.
+// How a run that has not finished goes on: from here, elsewhere, or by a command.
 
 import { h } from "./dom.js";
 import { post, redraw } from "./live.js";
@@ -8,14 +8,14 @@ import { visible } from "./text.js";
 const refusals = new Map();
 
 export function outlook(run) {
-  const { is_resuming, has_worker, can_resume, command: line } = run.outlook;
+  const { is_resuming, elsewhere, can_resume, command: line } = run.outlook;
   const failure = run.outlook.failure ?? refusals.get(`${run.id} ${run.version}`);
   if (is_resuming) return notice("busy", "execute", "The run is going on.");
-  if (has_worker) return notice("busy", "clock", "A worker goes on with this run.");
+  if (elsewhere) return notice("busy", "clock", elsewhere);
   if (!failure && !can_resume && !line) return null;
   const isLost = run.status === "abandoned";
   return notice(failure ? "bad" : isLost ? "warn" : "plain", failure ? "alert" : "execute",
-    isLost && h("p", "This run has no process: it has died, or has yet to take the run up."),
+    isLost && h("p", "No process has this run. The one that was running it has probably died."),
     failure && h("p", h("strong", "Resuming failed. "), visible(failure)),
     can_resume && h("p", h("button.button.small", { onclick: () => resume(run) },
       failure ? "Try again" : "Resume")),

@@ -22,6 +22,7 @@ const STATUSES = {
   error: ["bad", "cross"],
   invalid: ["bad", "cross"],
   denied: ["bad", "cross"],
+  interrupted: ["warn", "alert"],
   queued: ["plain", "clock"],
 };
 

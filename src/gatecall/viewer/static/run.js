@@ -13,8 +13,10 @@ import { visible } from "./text.js";
 import { timeline } from "./timeline.js";
 import { transcript } from "./transcript.js";
 
+const LONG_ENTRIES = 60;
+
 export function runView(id) {
-  const page = { id, opened: new Set(), scale: null };
+  const page = { id, opened: new Set(), kept: new Map(), scale: null };
   const steps = stepper(id);
   const cards = decisionCards();
   let isStepping = false;
@@ -80,6 +82,6 @@ function reason(run) {
 function body(page, run) {
   const answer = read(`runs/${page.id}/transcript`, run.version);
   if (!answer.data) return unready(answer, "The transcript cannot be shown");
-  return h("div.columns",
+  return h("div.columns", { class: answer.data.entries.length > LONG_ENTRIES && "long" },
     transcript({ ...page, version: run.version }, answer.data), timeline(page, answer.data));
 }

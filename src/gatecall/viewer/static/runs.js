@@ -22,12 +22,12 @@ export function runsView() {
       clearTimeout(timer);
       timer = setTimeout(() => {
         if (target.isConnected) location.replace(link({ ...asked, search: typed, page: 0 }));
+        typed = null;
       }, TYPING_MS);
     };
-    const onblur = () => setTimeout(() => (typed = null), TYPING_MS);
     return h("label.search", icon("search"),
       h("input", {
-        type: "search", value: typed ?? asked.search, oninput, onblur,
+        type: "search", value: typed ?? asked.search, oninput,
         placeholder: "Search by prompt, model or id", "aria-label": "Search runs",
       }),
       h("kbd", { "aria-hidden": true }, "/"));

@@ -95,7 +95,7 @@ function data(step, pending) {
   const isOnCard = ({ id }) => step.stage === "gate" && pending.some((each) => each.id === id);
   const calls = step.calls.filter((each) => !isOnCard(each)).map((each) => call(each, step.stage));
   const texts = step.blocks.length > 0 && h("div.card.stack", step.blocks.map(block));
-  return h("div.step-data", { key: step.number }, calls, texts);
+  return h("div.step-data", { key: step.number, "data-step": step.number }, calls, texts);
 }
 
 function call(each, stage) {

@@ -1,6 +1,6 @@
 // Where the time went: one bar for each request and each call. Waiting for a person is left out.
 
-import { h } from "./dom.js";
+import { h, reused } from "./dom.js";
 import { counted, duration } from "./format.js";
 import { redraw } from "./live.js";
 import { visible } from "./text.js";
@@ -16,19 +16,21 @@ export function timeline(page, whole) {
   const isByRound = page.scale === "round";
   const longest = groups.reduce((most, group) => Math.max(most, length(group, whole.seconds)), 0);
   const width = (isByRound ? longest : whole.seconds) || 1;
+  const bars = (group, index) => {
+    const isOver = group.every((row) => row.spans.every(({ end }) => end != null));
+    const origin = isByRound ? group[0].spans[0].start : 0;
+    const scale = { origin, width, now: isOver ? null : whole.seconds };
+    return reused(page.kept, `bars ${index}`, [group, scale], () =>
+      h("div.bar-group", { key: group[0].id },
+        group.map((row, place) => bar(page, row, scale, index + place === 0))));
+  };
   return h("section.timeline.card", { "aria-labelledby": "timeline" },
     h("div.timeline-head", h("h2", { id: "timeline" }, "Timeline"), scales(page)),
     totals(whole),
     h("div.axis", { "aria-hidden": true },
       h("span", groups.flat().some((row) => row.overlaps > 0) && "∥ overlapped"),
       h("span", "0"), h("span", duration(width))),
-    h("div.bars", { onkeydown: moveFocus }, groups.map((group, index) =>
-      h("div.bar-group", { key: group[0].id }, group.map((row, place) => bar(page, row, {
-        origin: isByRound ? group[0].spans[0].start : 0,
-        now: whole.seconds,
-        width,
-        isFirst: index + place === 0,
-      }))))));
+    h("div.bars", { onkeydown: moveFocus }, groups.map(bars)));
 }
 
 function rounds(part) {
@@ -39,9 +41,9 @@ function rows(round, depth) {
   const name = `Model, round ${round.number}`;
   return [
     { id: round.key, name, spans: [round.span], kind: "model", depth },
-    ...round.calls.flatMap((call) => [
-      { ...call, kind: call.agent ? "agent" : "app", depth: depth + 1 },
-      ...(call.agent ? rounds(call.agent).flatMap((inner) => rows(inner, depth + 2)) : []),
+    ...round.calls.flatMap(({ id, name, spans, status, overlaps, agent }) => [
+      { id, name, spans, status, overlaps, kind: agent ? "agent" : "app", depth: depth + 1 },
+      ...(agent ? rounds(agent).flatMap((inner) => rows(inner, depth + 2)) : []),
     ]),
   ];
 }
@@ -72,7 +74,7 @@ function totals(whole) {
     whole.paused_seconds > 0.05 && total("paused", "Paused, not drawn", whole.paused_seconds));
 }
 
-function bar(page, row, { origin, now, width, isFirst }) {
+function bar(page, row, { origin, now, width }, isFirst) {
   const last = row.spans.at(-1);
   const time = last ? lasted(last) : row.status;
   const overlap = row.overlaps > 0 ? `, overlapped ${counted(row.overlaps, "other call")}` : "";

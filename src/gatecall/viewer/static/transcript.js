@@ -1,6 +1,6 @@
 // What was said and called, in order. An agent that works on a call is nested under that call.
 
-import { h } from "./dom.js";
+import { h, reused } from "./dom.js";
 import { counted, dollars, duration, number } from "./format.js";
 import { icon } from "./icons.js";
 import { read } from "./live.js";
@@ -23,7 +23,13 @@ function part(page, { prompt, instructions, entries }, key) {
       prose(prompt),
       instructions && disclosure(page.opened, `${key} instructions`, "Instructions",
         () => prose(instructions))),
-    entries.map((each) => (each.note ? note(each) : round(page, each))));
+    entries.map((each) => (each.note ? note(each) : roundOnce(page, each))));
+}
+
+/** Most rounds of a long run are shut and show nothing but their own data. */
+function roundOnce(page, each) {
+  const isPlain = !each.reply?.more && !each.calls.some((c) => c.agent || page.opened.has(c.id));
+  return isPlain ? reused(page.kept, each.key, each, () => round(page, each)) : round(page, each);
 }
 
 function entry(who, sign, props, ...content) {
