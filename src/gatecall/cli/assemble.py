@@ -147,6 +147,7 @@ def _is_config(server: str) -> bool:
     """A command can end in a file's name too, as in `node server.js settings.json`."""
     if "://" in server or not server.lower().endswith(".json"):
         return False
+    # Unlike Path, these do not raise for a command that is too long to be a path.
     return " " not in server or os.path.isfile(os.path.expanduser(server))  # noqa: PTH111, PTH113
 
 

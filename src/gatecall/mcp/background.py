@@ -29,6 +29,7 @@ def loop() -> asyncio.AbstractEventLoop:
         with _lock:
             if process not in _loops:
                 new = asyncio.new_event_loop()
+                new.slow_callback_duration = 10  # The SDK imports much as it first connects.
                 threading.Thread(target=new.run_forever, name=_THREAD, daemon=True).start()
                 _loops[process] = new
     return _loops[process]

@@ -19,9 +19,11 @@ from gatecall.mcp.endpoint import Endpoint
 from gatecall.mcp.link import Link
 from gatecall.mcp.program import Program
 from gatecall.mcp.secrets import printable
+from gatecall.state.values import ToolSpec
 from gatecall.tools.context import Context
+from gatecall.tools.parameters import SchemaParameters
 from gatecall.tools.schema import suggest
-from gatecall.tools.tool import Options, Tool, tool
+from gatecall.tools.tool import Options, Tool
 from gatecall.tools.toolset import Source
 
 logger = logging.getLogger("gatecall")
@@ -125,34 +127,29 @@ class MCP(Source):
     def _adopt(self, link: Link) -> list[Tool]:
         listed = {each.name: each for each in reversed(link.tools)}  # Of two, the first counts.
         names = {*listed, *link.malformed}
-        chosen = {"only": self._only or (), "exclude": self._exclude, "overrides": self._overrides}
-        for option, given in chosen.items():
-            for name in sorted(set(given) - names):
-                raise ValueError(
-                    f"The MCP server {self.name} has no tool {name!r}.{suggest(name, names)} "
-                    f"Correct it in {option}=."
-                )
-        tools = []
-        for name in sorted((names if self._only is None else self._only) - self._exclude):
-            try:
-                plain = self._tool(listed.get(name))
-            except (ValueError, RecursionError) as error:
-                why = printable(str(error)[:300])
-                logger.warning("The MCP server %s: %r is left out. %s", self.name, name, why)
-            else:
-                tools.append(tool(plain, **self._options | self._overrides.get(name, {})))
-        return tools
+        if lacking := {*(self._only or ()), *self._exclude, *self._overrides} - names:
+            raise ValueError(
+                f"The MCP server {self.name} has no tool {min(lacking)!r}."
+                f"{suggest(min(lacking), names)} Correct that name in its filter or overrides."
+            )
+        wanted = (names if self._only is None else self._only) - self._exclude
+        return [each for name in sorted(wanted) if (each := self._tool(name, listed.get(name)))]
 
-    def _tool(self, listed: types.Tool | None) -> Tool:
-        if listed is None:
-            raise ValueError("Its definition is not valid MCP.")
-        return Tool.from_schema(
-            listed.name,
-            self._server.secrets.out_of_result(listed.description or listed.title or ""),
-            listed.input_schema,
-            Remote(self, listed),
-            **options_from(listed.annotations),
-        )
+    def _tool(self, name: str, listed: types.Tool | None) -> Tool | None:
+        """The server's mistake costs it this tool. The user's, in the options, is raised."""
+        try:
+            if listed is None or not name.strip():
+                raise ValueError("Its definition is not valid MCP.")
+            remote = Remote(self, listed)
+            parameters = SchemaParameters(name, listed.input_schema, remote)
+        except (ValueError, RecursionError) as error:
+            why = printable(str(error)[:300])
+            logger.warning("The MCP server %s: %r is left out. %s", self.name, name, why)
+            return None
+        description = self._server.secrets.out_of_result(listed.description or listed.title or "")
+        spec = ToolSpec(name, description, parameters.schema)
+        options = options_from(listed.annotations) | self._options | self._overrides.get(name, {})
+        return Tool(remote, spec, parameters, options, is_async=True)
 
 
 class Remote:

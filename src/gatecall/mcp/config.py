@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import msgspec
 
 from gatecall.mcp.client import MCP, split
 from gatecall.tools.schema import suggest
+from gatecall.tools.tool import Options
 
 logger = logging.getLogger("gatecall")
 
@@ -42,7 +44,7 @@ def from_text(text: str) -> MCP:
     """A command or a URL. Variables are filled in after splitting, so a value is one word."""
     if re.match(r"\s*[\w+]+://", url := _expand(text)):
         return MCP(url)
-    return MCP(list(map(_expand, split(text))))
+    return MCP(_command(split(text)))
 
 
 def from_file(path: Path) -> list[MCP]:
@@ -76,10 +78,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, count in Counter(key for key, _ in pairs).items():
         if count > 1:
             raise ValueError(f"{key!r} is given twice. Remove one.")
-    return {key: value for key, value in pairs if value is not None}
+    return dict(pairs)
 
 
 def _read(name: str, written: Any) -> _Entry:
+    if isinstance(written, dict):
+        written = {key: value for key, value in written.items() if value is not None}
     entry = msgspec.convert(written, _Entry, strict=False)
     known = _Entry.__struct_encode_fields__
     # Each assistant has keys of its own. A misspelt filter must not pass for one in silence.
@@ -97,7 +101,7 @@ def _server(name: str, entry: _Entry, folder: Path) -> MCP:
             f'its type is {entry.type!r}. Use "stdio" with a command, or "http" with the URL of '
             "a streamable HTTP endpoint."
         )
-    target = _expand(entry.url) if entry.url else list(map(_expand, [entry.command, *entry.args]))
+    target = _expand(entry.url) if entry.url else _command([entry.command, *entry.args])
     if isinstance(target, str) and not re.match(r"(?i)\s*https?://", target):
         raise ValueError('its "url" must start with https:// or http://.')
     return MCP(
@@ -108,8 +112,17 @@ def _server(name: str, entry: _Entry, folder: Path) -> MCP:
         headers={key: _expand(value) for key, value in entry.headers.items()},
         only=entry.include_tools,
         exclude=entry.exclude_tools + entry.disabled_tools,
-        overrides=entry.overrides,
+        # Converted, or "false" would count as true. An unknown option is kept, to be refused.
+        overrides={
+            tool: given | msgspec.convert(given, Options, strict=False)
+            for tool, given in entry.overrides.items()
+        },
     )
+
+
+def _command(words: Sequence[_Scalar | None]) -> list[str]:
+    """No shell comes after us to say what ~ means."""
+    return list(map(os.path.expanduser, map(_expand, words)))
 
 
 def _expand(value: _Scalar | None) -> str:

@@ -38,12 +38,19 @@ def annotations_of(tool: Tool, upstream: types.Tool | None) -> types.ToolAnnotat
     )
 
 
+def fold_structured(result: dict[str, Any]) -> None:
+    """Make text of a raw result's structured content, before the SDK spends time copying it."""
+    structured, blocks = result.pop("structuredContent", None), result.get("content") or []
+    if structured is not None and isinstance(blocks, list):
+        if not (blocks and _only_repeats(structured, blocks)):
+            blocks.append({"type": "text", "text": as_text(structured)})
+        result["content"] = blocks
+
+
 def returned_from(result: types.CallToolResult) -> Returned:
     parts = [_read(block) for block in result.content]
     texts = [part for part in parts if isinstance(part, str)]
     images = tuple(part for part in parts if isinstance(part, Image))
-    if result.structured_content is not None and not _only_repeats(result, texts):
-        texts.append(as_text(result.structured_content))
     text = "\n".join(texts)
     if not text and images:
         text = f"{len(images)} image(s) attached."
@@ -86,18 +93,16 @@ def _binary(encoded: str, media_type: str | None, what: str) -> str | Image:
     return f"[Not shown: {what}, {len(data)} bytes of {media_type or 'unknown type'}]"
 
 
-def _only_repeats(result: types.CallToolResult, texts: list[str]) -> bool:
+def _only_repeats(structured: Any, blocks: list[Any]) -> bool:
     """Most servers send each result twice, and the model should pay for it once."""
-    values = [result.structured_content]
-    if isinstance(values[0], dict) and values[0].keys() in ({"result"}, {"content"}):
-        values += values[0].values()  # How the SDKs wrap what is not an object.
-    if "\n".join(texts) in values:
+    values = [structured]
+    if isinstance(structured, dict) and structured.keys() in ({"result"}, {"content"}):
+        values += structured.values()  # How the SDKs wrap what is not an object.
+    texts = [str(each["text"]) for each in blocks if isinstance(each, dict) and "text" in each]
+    if blocks in values or "\n".join(texts) in values:
         return True
     decoded = list(map(_decode, texts))
-    if decoded in values or any(each in values for each in decoded):
-        return bool(texts)
-    blocks = [block.model_dump(by_alias=True, exclude_none=True) for block in result.content]
-    return bool(blocks) and blocks in values
+    return decoded in values or any(each in values for each in decoded)
 
 
 def _decode(text: str) -> Any:

@@ -26,6 +26,7 @@ def keep(parent: int, command: list[str]) -> None:
     try:
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         server = os.posix_spawnp(command[0], command, os.environ, setsigdef=ignored_by_python)
+        os.closerange(0, 2)  # Or else a server that hangs up would not be noticed.
         threading.Thread(target=_watch, args=(parent,), daemon=True).start()
         while os.wait()[0] != server:
             pass

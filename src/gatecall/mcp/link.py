@@ -17,6 +17,7 @@ from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from gatecall.mcp import background
+from gatecall.mcp.content import fold_structured
 from gatecall.mcp.endpoint import Endpoint, Rejected
 from gatecall.mcp.program import Program
 from gatecall.mcp.secrets import printable
@@ -128,8 +129,8 @@ class Link:
     ) -> dict[str, Any]:
         """The SDK refuses a whole list for one odd tool, and a result for having no `content`."""
         result = await send(message)
-        if message.method == "tools/call" and "structuredContent" in result:
-            result["content"] = result.get("content") or []
+        if message.method == "tools/call":
+            fold_structured(result)
         elif message.method == "tools/list" and isinstance(result.get("tools"), list):
             listed, result["tools"] = result["tools"], []
             for each in filter(lambda each: isinstance(each, dict), listed):

@@ -30,7 +30,7 @@ class Program:
     def __init__(
         self, command: Sequence[str], env: Mapping[str, str], cwd: str | os.PathLike[str] | None
     ) -> None:
-        if not (command and command[0]):
+        if not (command and command[0].strip()):
             raise ValueError('The command is empty. Give one, such as ["python", "server.py"].')
         self.secrets = Secrets(env)
         self.identity = " ".join(command)
@@ -64,12 +64,14 @@ class Program:
         if sys.platform == "win32":  # There, the SDK's job object ends the whole tree.
             return self._command
         program = self._command[0]
-        if not shutil.which(
-            self._cwd / program if "/" in program else program, path=self._env.get("PATH")
-        ):
-            raise FileNotFoundError(
-                f"There is no program {program!r}. Install it, or give its full path."
-            )
+        where = self._cwd / program
+        if not shutil.which(where if "/" in program else program, path=self._env.get("PATH")):
+            fix = "Install it, or give its full path"
+            if where.is_file():
+                fix = "Put what runs that file before it, such as python or node"
+            elif " " in program:  # Arguments may hold a secret.
+                program, fix = f"{program.split()[0]} ...", "Give its arguments one by one"
+            raise FileNotFoundError(f"There is no program {program!r}. {fix}.")
         keeper, packages = Path(__file__).with_name("keeper.py"), Path(psutil.__file__).parents[1]
         arguments = [str(keeper), str(packages), str(os.getpid()), *self._command]
         return [sys.executable, "-I", "-S", *arguments]

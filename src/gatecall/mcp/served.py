@@ -34,6 +34,7 @@ HOLD_HOURS = 24
 
 _KEPT_LONG_RESULTS = 100
 _UNLIMITED = Budget(rounds=None)
+_AFTER_UNKNOWN = "The outcome of a call just before it is unknown. Ask again if it is still right."
 _OPEN = ("running", "waiting")
 
 
@@ -94,7 +95,8 @@ class Served:
 
     async def _call(self, request: Request, caller: Caller) -> Run[Any]:
         key, tool = _key(request.name, request.arguments), self.rules.tools.get(request.name)
-        alone = key in self._held or bool(tool and tool.effect != "read")
+        has_effect = bool(tool and tool.effect != "read")
+        alone, doubts = has_effect or key in self._held, set(self._shared.memory.unknown)
         async with self._turns.take(alone=alone):
             if alone:
                 await self._hear_decisions(key)
@@ -105,6 +107,9 @@ class Served:
                     recorder = Recorder(run, caller)
                     if new_id:
                         self._begin(recorder, new_id, request)
+                        # As in one reply: it may rest on that call, which may still be running.
+                        if has_effect and self._shared.memory.unknown.keys() - doubts:
+                            recorder.record_all(closing.skipping(run.state, _AFTER_UNKNOWN))
                     if new_id or self._resume(recorder, request):
                         await self._settle(recorder)
             except JournalError as error:
@@ -139,21 +144,19 @@ class Served:
         )
         reply = Reply(calls=(asked,), usage=Usage(usd=0.0))
         recorder.record_all((started, events.RoundStarted(1), events.Replied(reply)))
+        if not all(request.decisions.values()):  # A no stands, although its question has lapsed.
+            _decide(recorder, recorder.run.calls[0], False, request.client)
 
     def _resume(self, recorder: Recorder, request: Request) -> bool:
         """Whether a held run can go on."""
         run = recorder.run
         if run.status not in _OPEN:
             return False
-        by = f"{person()}, in {request.client}"
-        for call in questions(run):
-            if (approved := request.decisions.get(call.id)) is not None:
-                owner = run.state.owner(call.id)
-                decided = events.CallDecided(call.id, approved, by=by)
-                recorder.record_all([closing.addressed(owner, decided)])
-                if not approved:
-                    text = closing.denial("The person declined.")
-                    recorder.record_all(closing.not_run(owner, call, "denied", text))
+        for call_id, approved in request.decisions.items():
+            call = run.find(call_id)
+            # A no also takes back an approval that was given elsewhere meanwhile.
+            if call and (call in questions(run) if approved else call.is_open):
+                _decide(recorder, call, approved, request.client)
         if closing.undecided(run.state):
             return False
         recorder.record(events.RunResumed(_UNLIMITED))
@@ -224,6 +227,15 @@ class Served:
 def questions(run: Run[Any]) -> list[Call]:
     """What a yes or no can settle. An unknown call needs someone to find out what happened."""
     return [call for call in closing.undecided(run.state) if call.status != "unknown"]
+
+
+def _decide(recorder: Recorder, call: Call, approved: bool, client: str) -> None:
+    owner = recorder.state.owner(call.id)
+    decided = events.CallDecided(call.id, approved, by=f"{person()}, in {client}")
+    recorder.record_all([closing.addressed(owner, decided)])
+    if not approved:
+        text = closing.denial("The person declined.")
+        recorder.record_all(closing.not_run(owner, call, "denied", text))
 
 
 def _key(name: str, arguments: dict[str, Any]) -> bytes:
