@@ -1,7 +1,4 @@
-"""Times the viewer on 10,000 runs and one of 500 rounds: python -m tests.viewer.measure
-
-Give the URL of an empty PostgreSQL database to measure on that instead of SQLite.
-"""
+"""Times the viewer on 10,000 runs and one of 500 rounds: python -m tests.viewer.measure"""
 
 import asyncio
 import shutil
@@ -104,4 +101,4 @@ def main(location):
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
-        main(sys.argv[1] if sys.argv[1:] else f"{folder}/runs.db")
+        main(f"{folder}/runs.db")

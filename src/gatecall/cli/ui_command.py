@@ -108,11 +108,11 @@ def _agent_for(source: str, journal: "Journal", run: "Run[Any]") -> "Agent[Any]"
     else:
         difference = _difference_in_setup(load_agent(source), run)
     if difference:
-        raise Mistake(f"The run was not resumed with {source}, because {difference}.")
+        raise Mistake(f"This is not a run of {source}: {difference}.")
     with mistakes():
         agent = assemble(Options(agent=source).over(run), journal)
     if run.start.has_policy and not agent.setup.rules.policies:
-        raise Mistake(f"The run was not resumed, because it had a policy and {source} has none.")
+        raise Mistake(f"{source} has no policy. When this run began, it had a policy.")
     # Even the agent's own might ask on this terminal. With none, questions come to the inbox.
     agent.setup.rules.approver = None
     return agent

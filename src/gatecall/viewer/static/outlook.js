@@ -16,7 +16,7 @@ export function outlook(run) {
   const isLost = run.status === "abandoned";
   return notice(failure ? "bad" : isLost ? "warn" : "plain", failure ? "alert" : "execute",
     isLost && h("p", "No process has this run. The one that was running it has probably died."),
-    failure && h("p", h("strong", "Resuming failed. "), visible(failure)),
+    failure && h("p", h("strong", "Not resumed. "), visible(failure)),
     can_resume && h("p", h("button.button.small", { onclick: () => resume(run) },
       failure ? "Try again" : "Resume")),
     line && [h("p", can_resume ? "Or go on with it yourself:" : "To go on with it:"),
