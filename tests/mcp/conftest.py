@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gatecall import Journal
 from tests.cli.conftest import desk  # noqa: F401
 
 YARD = [sys.executable, "-I", "-S", str(Path(__file__).with_name("yard.py"))]
@@ -52,6 +53,14 @@ def http_yard(start):
         return process
 
     return http_yard
+
+
+@pytest.fixture
+def shop(tmp_path):
+    from tests.mcp.shop import Shop
+
+    with Journal(tmp_path / "runs.db") as journal:
+        yield Shop(journal)
 
 
 def noted_calls():

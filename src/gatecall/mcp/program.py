@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import anyio
 import psutil
 from mcp import StdioServerParameters, stdio_client
 
@@ -53,8 +54,10 @@ class Program:
         reading, writing = os.pipe()
         relay = threading.Thread(target=self._relay, args=(reading, name, on_exit), daemon=True)
         relay.start()
-        with os.fdopen(writing, "w") as stderr:
+        # Cancelled halfway, asyncio would kill the keeper, and leave whatever it had started.
+        with os.fdopen(writing, "w") as stderr, anyio.CancelScope(shield=True) as starting:
             async with stdio_client(launch, stderr) as streams:
+                starting.shield = False
                 stderr.close()  # Now the pipe ends when the server does.
                 yield streams
 
