@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -38,6 +39,8 @@ def test_an_engine_that_died_is_started_again(gguf):
     (engine,) = set(psutil.Process().children()) - others
     engine.kill()
     engine.wait(30)
+    with suppress(ModelError):  # A request that comes before the death is noticed fails.
+        tiny.ask(LocalModel(gguf))
     assert tiny.ask(LocalModel(gguf)).text == "Hi."
 
 

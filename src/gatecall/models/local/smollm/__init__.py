@@ -39,7 +39,7 @@ async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit
         schema = request.output_schema
         answer = await drafts[-1].write(
             grammar="" if schema is None else json_grammar(schema),
-            stop="<tool_call>" if schema is None else "",
+            stop=["<tool_call>"] if schema is None else [],
             emit=emit,
         )
         text, cut_off = answer.text, answer.cut_off
@@ -57,5 +57,5 @@ async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit
         stop_detail="length" if cut_off else "",
         model=engine.name,
         origin=ORIGIN,
-        native=json.dumps(plan.postponed),
+        native=json.dumps([plan.postponed, plan.settled]),
     )

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gatecall.models.local.engine import Engine
@@ -25,6 +26,7 @@ class Piece(NamedTuple):
     text: str
     confidence: list[float]
     cut_off: bool
+    stopped_at: str
 
 
 def json_grammar(schema: dict[str, Any], before: str = "", after: str = "") -> str:
@@ -49,7 +51,7 @@ class Draft:
         start: str = "",
         *,
         grammar: str = "",
-        stop: str = "",
+        stop: Sequence[str] = (),
         limit: int | None = None,
         emit: Emit | None = None,
     ) -> Piece:
@@ -57,39 +59,46 @@ class Draft:
         body = {
             "prompt": self._prompt + start,
             "grammar": grammar,
-            "stop": [stop] if stop else [],
+            "stop": stop,
             "n_predict": limit or max(1, self._settings.max_tokens - self.output_tokens),
             "temperature": self._settings.temperature,
             "n_probs": 1 if grammar else 0,
         }
-        text, confidence, cut_off = "", [], False
+        text, confidence, cut_off, stopped_at = "", [], False, ""
         async for chunk in self._engine.stream("/completion", body):
             if chunk["stop"]:
                 self._count(chunk)
-                cut_off = chunk["stop_type"] == "limit"
+                cut_off, stopped_at = chunk["stop_type"] == "limit", chunk["stopping_word"]
             if delta := chunk["content"]:
                 text += delta
                 tokens = chunk.get("completion_probabilities", ())
                 confidence += [math.exp(sum(t["logprob"] for t in tokens))] * len(delta)
                 if emit:
                     emit(TextDelta(delta))
-        return Piece(text, confidence, cut_off)
+        return Piece(text, confidence, cut_off, stopped_at)
 
     async def chance(self, this: str, other: str) -> float:
         """How likely the reply is to start as `this` rather than `other`, where the two part."""
         ours = [number for number, _ in await self._engine.tokenize(self._prompt + this)]
         theirs = [number for number, _ in await self._engine.tokenize(self._prompt + other)]
         fork = next(at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
-        body = {"prompt": ours[:fork], "n_predict": 1, "n_probs": 40, "temperature": 0}
+        likely = await self._next(ours[:fork], "id")
+        wanted, rival = likely.get(ours[fork], 0.0), likely.get(theirs[fork], 0.0)
+        return wanted / (wanted + rival) if wanted else 0.0
+
+    async def next_words(self, aside: str) -> dict[str, float]:
+        """The likeliest words to follow a text that is no part of this prompt."""
+        return await self._next(aside, "token")
+
+    async def _next(self, prompt: str | list[int], key: str) -> dict[Any, float]:
+        body = {"prompt": prompt, "n_predict": 1, "n_probs": 40, "temperature": 0}
         result = await self._engine.ask("/completion", body)
         self._count(result)
-        likely = {
-            token["id"]: math.exp(token["logprob"])
+        return {
+            token[key]: math.exp(token["logprob"])
             for step in result.get("completion_probabilities", ())
             for token in step["top_logprobs"]
         }
-        wanted, rival = likely.get(ours[fork], 0.0), likely.get(theirs[fork], 0.0)
-        return wanted / (wanted + rival) if wanted else 0.0
 
     def _count(self, result: dict[str, Any]) -> None:
         timings = result["timings"]

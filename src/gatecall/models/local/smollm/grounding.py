@@ -23,6 +23,11 @@ _PROSE = re.compile(
     r"|reason|prompt|sql|script|command|pattern|task|keywords?"
 )
 _NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
+_MONTHS = (
+    "jan(uary)? feb(ruary)? mar(ch)? apr(il)? may june? july? aug(ust)? sep(t|tember)? "
+    "oct(ober)? nov(ember)? dec(ember)?"
+)
+_SCALES = {"k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "billion": 1e9}
 
 
 class Basis(IntEnum):
@@ -44,11 +49,8 @@ class Evidence:
         self._quotable = {*_ATOM.findall(returned), *re.findall(_NUMBER, said)}
         self._returned = returned.lower()
         self._text = f"{said}\n{returned}".lower()
-        self._atoms = {*_atoms(self._text), *_atoms(re.sub(r"(?<=\d),(?=\d{3})", "", self._text))}
-        self._atoms |= {str(n) for n, word in enumerate(_NUMBERS.split()) if word in self._atoms}
-        if "%" in self._text or "percent" in self._atoms:
-            rates = (float(atom) / 100 for atom in self._atoms if atom.isdecimal())
-            self._atoms |= {"100", "1", *(f"{base + r:g}" for r in rates for base in (0, 1))}
+        self._topics = topics(f"{said}\n{returned}")
+        self._atoms = set(_atoms(" ".join([self._text, *_respelled(self._text)])))
 
     def judge(self, tool: ToolSpec, arguments: dict[str, Any], piece: Piece) -> dict[str, Basis]:
         fixed = set(_choices(tool.schema))
@@ -59,6 +61,12 @@ class Evidence:
             found = (self._basis(tool, key, leaf, piece, start) for key, leaf in leaves)
             bases[name] = min(found, default=Basis.QUOTED)
         return bases
+
+    def touches(self, tool: ToolSpec, arguments: dict[str, Any]) -> bool:
+        """Whether any word of the tool, or any word or number in the call, has come up."""
+        values = " ".join(leaf for _, leaf in _leaves("", arguments))
+        numbers = {atom for atom in _atoms(values) if atom[0].isdigit()}
+        return bool((subject(tool) | topics(values)) & self._topics or numbers & self._atoms)
 
     def pattern(self) -> str:
         """Matches text built only from the results' words and from numbers already given."""
@@ -73,12 +81,14 @@ class Evidence:
         unknown = [atom for atom in atoms if atom not in self._atoms]
         if _PROSE.fullmatch(kind):
             return Basis.COMPOSED if unknown else Basis.QUOTED
-        if len(atoms) > 1 and topics(value) & self._findable - subject(tool):
+        if len(atoms) + value.count("_") > 1 and topics(value) & self._findable - subject(tool):
             return Basis.DOUBTFUL  # "Tom's manager" only describes what get_manager would find.
         if not unknown:
             return Basis.QUOTED
         if "@" in value:
             return Basis.INVENTED
+        if len(atoms) == 1 and set() < topics(value) <= self._topics:
+            return Basis.INFERRED  # "house_price" for "house prices".
         at = max(start, piece.text.find(value, start))
         if min(piece.confidence[at : at + len(value)], default=0) >= _SURE:
             # A number that the model worked out in its head is no safer for being sure of it.
@@ -94,8 +104,25 @@ class Evidence:
 
 
 def _atoms(text: str) -> list[str]:
-    """Words and numbers, with 2.50 and 2.5 made the same."""
-    return [a.rstrip("0").rstrip(".") if "." in a else a for a in _ATOM.findall(text)]
+    """Words and numbers, with 2.50 and 2.5 made the same, and 03 and 3."""
+    trimmed = (a.rstrip("0").rstrip(".") if "." in a else a for a in _ATOM.findall(text))
+    return [re.sub(r"^0+(?=\d)", "", atom) for atom in trimmed]
+
+
+def _respelled(text: str) -> Iterator[str]:
+    """The text's numbers as a call would write them: 3 for March, 15 for 3 pm, 0.05 for 5%."""
+    yield (text := re.sub(r"(?<=\d),(?=\d{3})", "", text))
+    for names, first in ((_NUMBERS, 0), (_MONTHS, 1)):
+        for number, name in enumerate(names.split(), first):
+            if re.search(rf"\b{name}(?![a-z])", text):
+                yield str(number)
+    for hour, half in re.findall(r"\b(\d\d?)(?::\d\d)? ?([ap])\.?m\b", text):
+        yield f"{int(hour) % 12 + (12 if half == 'p' else 0)}:00"
+    for amount, unit in re.findall(rf"(?<!\d)({_NUMBER}) ?(%|[a-z]+)", text):
+        if unit in ("%", "percent"):
+            yield f"100 1 {float(amount) / 100:f} {1 + float(amount) / 100:f}"
+        elif unit in _SCALES:
+            yield f"{float(amount) * _SCALES[unit]:f}"
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,9 @@
-"""Decides which calls a reply makes. The model proposes them; this holds it to three rules.
+"""Decides which calls a reply makes. The model proposes them; this holds it to four rules.
 
 No call is made twice for one question. No call is made with an invented argument: a lookup that
 may supply it goes first, or else the user is asked. A call that may depend on an earlier one is
-postponed, and written afresh once that result is in.
+postponed, and written afresh once that result is in. No action is taken that nothing in the
+conversation points to.
 """
 
 import json
@@ -13,14 +14,18 @@ from dataclasses import dataclass, field
 from gatecall.models.local.smollm import wording
 from gatecall.models.local.smollm.draft import Draft
 from gatecall.models.local.smollm.grounding import Basis, Evidence
-from gatecall.models.local.smollm.prompts import OPEN, WAYS_OUT, written
+from gatecall.models.local.smollm.prompts import CHAT, OPEN, WAYS_OUT, for_topic, written
 from gatecall.models.local.smollm.turns import Turn
 from gatecall.models.local.smollm.writer import NAME, CutOff, Proposal, Writer
 from gatecall.state.values import ToolCall, ToolSpec
 
 # The model never trained on going on after a result, so even a slight urge to is telling.
 _GO_ON = 0.03
+# Below this it is not asked again after the results, which would mean reading them twice.
+_SETTLED = 0.003
 _WAY_OUT = 0.2
+_CLEAR_TOPIC = 0.3
+_SIDE_TOPIC = 0.05
 _MAX_LOOKUPS = 2
 _MAX_FAILURES = 3
 _MAX_CALLS = 16
@@ -34,6 +39,7 @@ class Plan:
 
     calls: list[ToolCall] = field(default_factory=list)
     postponed: list[str] = field(default_factory=list)
+    settled: bool = False
     missing: str = ""
     cut_off: bool = False
 
@@ -45,7 +51,8 @@ class Planner:
         said = "\n".join([instructions, *(f"{turn.question}\n{turn.answer}" for turn in turns)])
         returned = "\n".join(result.text for turn in turns for result in turn.results)
         self._draft = draft
-        self._writer = Writer(draft, Evidence(said, returned, tools))
+        self._evidence = Evidence(said, returned, tools)
+        self._writer = Writer(draft, self._evidence, turns[-1].question)
         self._tools = {tool.name: tool for tool in tools}
         self._ways_out = [way for way in WAYS_OUT if way.name not in self._tools]
         self._turn = turns[-1]
@@ -72,20 +79,36 @@ class Planner:
         if (await self._draft.write(limit=1)).text != OPEN[0]:
             return
         tool = await self._writer.choose(OPEN, list(self._tools.values()))
-        call = OPEN + NAME
-        leans = [
-            await self._draft.chance(f'{call}{w.name}"', f'{call}{tool.name}"')
-            for w in self._ways_out
-        ]
-        lean = max(leans, default=0)
+        leans = {
+            way: await self._draft.chance(f'{OPEN}{NAME}{way}"', f'{OPEN}{NAME}{tool.name}"')
+            for way in (way.name for way in self._ways_out)
+        }
+        lean = max(leans.values(), default=0)
         related = wording.subject(tool) & wording.topics(self._turn.question)
-        _log.debug("lean %s %s %s", tool.name, leans, related)
+        _log.debug("lean %s %s", tool.name, leans)
         if lean < (0.5 if related else _WAY_OUT):
-            await self._pursue(tool)
-        elif lean < (0.99 if related else 0.9) and wording.only_looks(tool):
-            proposal = await self._writer.propose(OPEN, tool)
-            if proposal.basis is Basis.QUOTED and (related or proposal.call.arguments):
-                await self._take(proposal, list(self._tools.values()))
+            await self._pursue(tool, list(self._tools.values()))
+            return
+        if lean < (0.99 if related else 0.9) and wording.only_looks(tool):
+            await self._take_if_quoted(tool, needs_arguments=not related)
+        if not self._plan.calls and leans.get(CHAT.name, 0) < 0.5:
+            await self._look_up_topic()
+
+    async def _look_up_topic(self) -> None:
+        """The model matches tools by their words, so it misses those that a question implies."""
+        likely = await self._draft.next_words(for_topic(self._turn.question))
+        if max(likely.values(), default=0) < _CLEAR_TOPIC:
+            return
+        about = wording.topics(" ".join(word for word, p in likely.items() if p >= _SIDE_TOPIC))
+        lookups = [tool for tool in self._tools.values() if wording.only_looks(tool)]
+        if fitting := [tool for tool in lookups if wording.subject(tool) & about]:
+            tool = await self._writer.choose(OPEN, fitting)
+            await self._take_if_quoted(tool, needs_arguments=True)
+
+    async def _take_if_quoted(self, tool: ToolSpec, *, needs_arguments: bool) -> None:
+        proposal = await self._writer.propose(OPEN, tool)
+        if proposal.basis is Basis.QUOTED and (proposal.call.arguments or not needs_arguments):
+            await self._take(proposal, list(self._tools.values()))
 
     async def _go_on(self) -> None:
         turn = self._turn
@@ -118,7 +141,7 @@ class Planner:
         ]
         if named:
             return await self._writer.choose(self._start, named)
-        if self._done == OPEN:
+        if self._done == OPEN or self._turn.settled:
             return None
         urge = await self._writer.urge(self._done)
         _log.debug("urge %.3f", urge)
@@ -127,16 +150,22 @@ class Planner:
         tool = await self._writer.choose(self._start, [*self._tools.values(), *self._ways_out])
         return tool if tool.name in self._tools and (urge > 0.5 or self._may_try(tool)) else None
 
-    async def _pursue(self, tool: ToolSpec) -> None:
-        """Call the tool, or first a lookup that may supply what its call lacks."""
+    async def _pursue(self, tool: ToolSpec, rivals: Sequence[ToolSpec] = ()) -> None:
+        """Call the tool, or first a lookup that may supply what its call lacks.
+
+        If nothing points to that call, the likeliest of the `rivals` gets one try instead.
+        """
         proposal = await self._writer.propose(self._start, tool)
         _log.debug("pursue %s %s", proposal.call, proposal.basis.name)
-        is_new = self._is_new(proposal)
-        stuck = not is_new and any(
+        if self._is_unprompted(proposal):
+            if rest := [t for t in rivals if t is not tool]:
+                await self._pursue(await self._writer.choose(self._start, rest))
+            return
+        stuck = not self._is_new(proposal) and any(
             r.is_error and r.call.name == tool.name for r in self._turn.latest
         )
         if stuck or proposal.basis <= Basis.DOUBTFUL:
-            if lookup := await self._find_lookup(tool, related_only=stuck):
+            if lookup := await self._find_lookup(proposal, related_only=stuck):
                 self._plan.calls.append(lookup.call)
                 self._plan.postponed.append(tool.name)
                 return
@@ -152,14 +181,16 @@ class Planner:
         elif self._is_new(proposal):
             await self._take(proposal, [*self._tools.values(), *self._ways_out])
 
-    async def _find_lookup(self, goal: ToolSpec, *, related_only: bool) -> Proposal | None:
+    async def _find_lookup(self, lacking: Proposal, *, related_only: bool) -> Proposal | None:
+        goal = lacking.tool
         wanted = wording.topics(
             f"{self._turn.question} {json.dumps(list(goal.schema.get('properties', ())))}"
         )
         wanted |= wording.subject(goal)
         others = [t for t in self._tools.values() if t is not goal and self._may_try(t)]
         for _ in range(min(_MAX_LOOKUPS, len(others))):
-            tool = await self._writer.choose(self._start, others)
+            likely = [t for t in others if wording.subject(t) & wording.topics(lacking.weakest)]
+            tool = await self._writer.choose(self._start, likely or others)
             proposal = await self._writer.propose(self._start, tool)
             _log.debug("lookup %s %s", proposal.call, proposal.basis.name)
             related = bool(wording.subject(tool) & wanted)
@@ -169,12 +200,13 @@ class Planner:
             others.remove(tool)
         return None
 
-    async def _take(self, proposal: Proposal, tools: Sequence[ToolSpec]) -> None:
+    async def _take(self, first: Proposal, tools: Sequence[ToolSpec]) -> None:
         """Make this call, and those that the model lists after it as far as they stand alone."""
-        plan = self._plan
+        plan, proposal = self._plan, first
         plan.calls.append(proposal.call)
         for _ in range(_MAX_CALLS - 1):
-            if await self._writer.urge(proposal.written) < 0.5:
+            if (urge := await self._writer.urge(proposal.written)) < 0.5:
+                plan.settled = urge < _SETTLED
                 return
             start = proposal.written + ", "
             tool = await self._writer.choose(start, tools)
@@ -184,22 +216,35 @@ class Planner:
             _log.debug("then %s %s", proposal.call, proposal.basis.name)
             if not self._is_new(proposal):
                 return
-            if plan.postponed or self._may_depend(proposal):
+            if plan.postponed or self._may_depend(proposal, first):
                 if tool.name in plan.postponed:
                     return
                 plan.postponed.append(tool.name)
             else:
                 plan.calls.append(proposal.call)
 
-    def _may_depend(self, proposal: Proposal) -> bool:
+    def _may_depend(self, proposal: Proposal, first: Proposal) -> bool:
         """Whether it guesses, or passes an earlier call's input where its output may belong."""
-        return proposal.basis < Basis.INFERRED or any(
-            value == earlier and name not in call.arguments
+        question = self._turn.question
+        follows_up = wording.builds_on_a_result(question)
+        # What the model also composed for the first call, such as a date, is no guess at a result.
+        as_before = (proposal.weakest, proposal.basis) == (first.weakest, first.basis)
+        return (proposal.basis < Basis.INFERRED and not as_before) or any(
+            value == earlier
+            and question.count(str(value)) == 1
+            and (follows_up or (isinstance(value, str) and name not in call.arguments))
             for call in self._plan.calls
-            if call.name != proposal.call.name
+            if follows_up or call.name != proposal.call.name
             for earlier in call.arguments.values()
             for name, value in proposal.call.arguments.items()
         )
+
+    def _is_unprompted(self, proposal: Proposal) -> bool:
+        """Whether it is an action of which neither the name nor a value came up at all."""
+        tool = proposal.tool
+        if wording.only_looks(tool) or proposal.basis is Basis.QUOTED:
+            return False
+        return not self._evidence.touches(tool, proposal.call.arguments)
 
     def _may_try(self, tool: ToolSpec) -> bool:
         """A call that the model did not itself put first must be harmless or asked for."""

@@ -1,6 +1,7 @@
-"""The two prompts. What changes between rounds comes last, so the engine reuses the rest."""
+"""The prompts. What changes between rounds comes last, so the engine reuses the rest."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ def _way_out(name: str, description: str, parameter: str) -> ToolSpec:
     return ToolSpec(name, description, schema | {"required": [parameter]})
 
 
+CHAT = _way_out("chat", "Reply to greetings and thanks, or write a poem or joke.", "message")
 # The model would rather call a wrong tool than none. Choosing one of these means "no call".
 WAYS_OUT = (
     _way_out(
@@ -24,7 +26,7 @@ WAYS_OUT = (
         "Answer a question about geography, history, science or culture.",
         "question",
     ),
-    _way_out("chat", "Reply to greetings and thanks, or write a poem or joke.", "message"),
+    CHAT,
 )
 
 _CALLING = """\
@@ -55,7 +57,7 @@ def for_calls(turns: list[Turn]) -> str:
     for turn in turns:
         known = f"\n\nKnown so far:\n{_facts(turn.results)}" if turn.results else ""
         calls = OPEN + written(turn.results) + CLOSE if turn.results else turn.answer
-        messages += [("user", turn.question + known), ("assistant", calls)]
+        messages += [("user", _with_fractions(turn.question) + known), ("assistant", calls)]
     return _chat(messages[:-1])
 
 
@@ -79,10 +81,24 @@ def for_answer(
     return _chat(messages[:-1])
 
 
+def for_topic(question: str) -> str:
+    """The next word says what the question is about: "weather" for "Do I need an umbrella?"."""
+    return f"Question: {question[:300]}\nTo answer this, I need to look up the current"
+
+
 def written(results: Iterable[Result]) -> str:
     """The calls behind these results, as the model would have listed them."""
     calls = ({"name": r.call.name, "arguments": json.loads(r.call.arguments)} for r in results)
     return ", ".join(map(_json, calls))
+
+
+def _with_fractions(question: str) -> str:
+    """The model reads "17% of" as 17 times."""
+    return re.sub(
+        r"(?<![\d.,])(\d+(?:\.\d+)?) ?(?:%|percent)(?= of\b)",
+        lambda share: f"{share[0]} ({float(share[1]) / 100:g})",
+        question,
+    )
 
 
 def _facts(results: Iterable[Result]) -> str:

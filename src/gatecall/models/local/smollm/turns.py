@@ -11,12 +11,19 @@ ORIGIN = "local:smollm"
 
 @dataclass
 class Turn:
-    """`latest` are the last round's results; `postponed` names the tools that waited for them."""
+    """A question and what has come of it.
+
+    Attributes:
+        latest: The last round's results.
+        postponed: The tools that waited for them.
+        settled: Whether the model was sure, in that round, that it needed no further call.
+    """
 
     question: str
     results: list[Result] = field(default_factory=list)
     latest: tuple[Result, ...] = ()
     postponed: list[str] = field(default_factory=list)
+    settled: bool = False
     answer: str = ""
 
 
@@ -29,7 +36,9 @@ def split_turns(request: Request) -> list[Turn]:
         elif isinstance(message, ModelMessage):
             reply = message.reply
             turn.answer = "" if message.calls else reply.text
-            turn.postponed = json.loads(reply.native) if reply.origin == ORIGIN else []
+            turn.postponed, turn.settled = [], False
+            if reply.origin == ORIGIN:
+                turn.postponed, turn.settled = json.loads(reply.native)
         else:
             turn.results += message.results
             turn.latest = message.results

@@ -5,6 +5,7 @@ language leave the model's own choice standing.
 """
 
 import re
+from typing import Any
 
 from gatecall.state.values import ToolSpec
 
@@ -18,6 +19,7 @@ _FILLER = re.compile(
     r"the|an?|of|to|in|on|at|by|for|from|with|and|or|is|are|as|it|its|s|that|this|their|such|up"
     r"|you|your|me|i|do|does|has|have|be|can|all|one|given"
 )
+_FOLLOW_UP = re.compile(r"\bthen\b[^.?]{0,40}\b(the|that) (result|answer|total)\b", re.IGNORECASE)
 
 
 def words(text: str) -> list[str]:
@@ -38,6 +40,27 @@ def only_looks(tool: ToolSpec) -> bool:
     """Whether the tool sounds like one that changes nothing, so that trying it does no harm."""
     openings = words(tool.name)[:1] + words(tool.description)[:1]
     return any(_LOOKUP.fullmatch(word) for word in openings)
+
+
+def mentioned(schema: dict[str, Any], question: str) -> list[str]:
+    """The switches and choices that the question names. The model tends to leave them out."""
+    asked = topics(question)
+    found = []
+    for name, inner in schema.get("properties", {}).items():
+        match inner:
+            case {"type": "boolean"}:
+                cues = [name]
+            case {"enum": [*options]} | {"items": {"enum": [*options]}}:
+                cues = [str(option) for option in options if option != inner.get("default")]
+            case _:
+                cues = []
+        if any(set() < topics(cue) <= asked for cue in cues):
+            found.append(name)
+    return found
+
+
+def builds_on_a_result(question: str) -> bool:
+    return bool(_FOLLOW_UP.search(question))
 
 
 def is_asked_for(tool: ToolSpec, question: str) -> bool:

@@ -12,10 +12,13 @@ from msgspec.structs import replace
 from gatecall.models.local.smollm.draft import Draft, Piece, choice_grammar, json_grammar
 from gatecall.models.local.smollm.grounding import Basis, Evidence
 from gatecall.models.local.smollm.prompts import CLOSE
+from gatecall.models.local.smollm.wording import mentioned
 from gatecall.state.values import ToolCall, ToolSpec
 
 NAME = '{"name": "'
 _NAME_TOKENS = 128
+# With no value to give, the model may write zeros until the reply is full, which takes minutes.
+_ENDLESS = "." + "0" * 24
 
 
 class Proposal(NamedTuple):
@@ -41,9 +44,10 @@ class CutOff(Exception):
 
 
 class Writer:
-    def __init__(self, draft: Draft, evidence: Evidence) -> None:
+    def __init__(self, draft: Draft, evidence: Evidence, question: str) -> None:
         self._draft = draft
         self._evidence = evidence
+        self._question = question
 
     async def choose(self, start: str, tools: Sequence[ToolSpec]) -> ToolSpec:
         if len(tools) == 1:
@@ -71,9 +75,9 @@ class Writer:
     async def propose(self, start: str, tool: ToolSpec) -> Proposal:
         start += f'{NAME}{tool.name}", "arguments":'
         # The engine ignores a grammar that it cannot compile, which shows only in the output.
-        for schema in (_closed(tool.schema), {"type": "object"}):
+        for schema in (_tightened(tool.schema, self._question), {"type": "object"}):
             grammar = json_grammar(schema, '" "', '("}," | "}]")')
-            piece = await self._draft.write(start, grammar=grammar, stop="\n")
+            piece = await self._draft.write(start, grammar=grammar, stop=["\n", _ENDLESS])
             try:
                 arguments, end = json.JSONDecoder().raw_decode(piece.text, 1)
             except ValueError:
@@ -81,6 +85,8 @@ class Writer:
             if isinstance(arguments, dict):
                 written = start + piece.text[:end] + "}"
                 return self._judged(tool, arguments, piece, written)
+            if piece.stopped_at == _ENDLESS:
+                return Proposal(tool, ToolCall(tool.name, "{}"), start + " {}}", Basis.INVENTED)
             if piece.cut_off:
                 break
         raise CutOff(ToolCall(tool.name, piece.text.lstrip()))
@@ -97,7 +103,9 @@ class Writer:
         return Proposal(tool, call, written, bases.get(weakest, Basis.QUOTED), weakest)
 
 
-def _closed(schema: dict[str, Any]) -> dict[str, Any]:
-    """Left open to other keys than those listed, the model fills a call with its own."""
+def _tightened(schema: dict[str, Any], question: str) -> dict[str, Any]:
+    if named := mentioned(schema, question):
+        schema = schema | {"required": sorted({*schema.get("required", ()), *named})}
+    # Left open to other keys than those listed, the model fills a call with its own.
     closing = {"additionalProperties": False} if "properties" in schema else {}
     return {"type": "object"} | closing | schema
