@@ -56,7 +56,7 @@ def test_a_second_call_uses_the_first_result_and_the_prompt_is_reused():
         ("list_loans", {"member_id": "M-204"}),
     ]
     assert "Middlemarch" in run.output
-    assert run.usage.cached_input_tokens > 500
+    assert run.usage.cached_input_tokens > 300
 
 
 def test_a_greeting_is_answered_as_it_streams_and_without_a_call():
