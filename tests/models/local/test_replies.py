@@ -55,12 +55,14 @@ def test_tool_choice_that_names_no_tool_lists_the_choices(talker):
         ask(LocalModel(talker, tool_choice="tides"), tools=[TIDE])
 
 
-def test_output_is_held_to_its_type(caller):
+@pytest.mark.parametrize("template", ["SMOLLM", "PLAIN"])
+def test_output_is_held_to_its_type(shelf, template):
     @dataclass
     class Choice:
         port: Literal["east", "west"]
 
-    assert Agent(f"local:{caller}", output=Choice).run("Which port?").output == Choice("west")
+    folder = tiny.make(shelf / template, template=getattr(tiny, template), **CALLING)
+    assert Agent(f"local:{folder}", output=Choice).run("Which port?").output == Choice("west")
 
 
 def test_a_reply_at_its_token_limit_is_cut_off(talker):
