@@ -250,3 +250,10 @@ def test_when_every_model_fails_each_reason_is_given(server):
 def test_text_that_is_not_valid_unicode_is_still_sent(server):
     server.queue(reply("openai-chat", "Fine."))
     assert Agent(model_at(server), instructions="caf\udce9").run("Hi").output == "Fine."
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_an_invalid_output_goes_back_to_the_model(provider, server):
+    server.queue(reply(provider, '["high"]'), reply(provider, "[4]"))
+    assert Agent(model_at(server, provider), output=list[int]).run("Metres?").output == [4]
+    assert b"does not match" in server.requests[1].raw

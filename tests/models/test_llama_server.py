@@ -1,4 +1,4 @@
-"""The Chat Completions client against a real server: llama.cpp's, with a very small model."""
+"""The client against a real server: llama.cpp's, with a very small model."""
 
 import asyncio
 import shutil
@@ -75,9 +75,11 @@ def is_ready(port):
     return False
 
 
-def model_at(url, **settings):
-    settings = {"api_key": KEY, "temperature": 0, "max_tokens": 100} | settings
-    return Model("llamacpp:smol", base_url=url, **settings)
+def model_at(url, provider="llamacpp", *, extra_body=(), **settings):
+    settings = {"api_key": KEY, "max_tokens": 100} | settings
+    base_url = f"{url}/v1" if provider == "openai" else url
+    extra_body = dict(extra_body, temperature=0)
+    return Model(f"{provider}:smol", base_url=base_url, extra_body=extra_body, **settings)
 
 
 def test_a_streamed_reply_equals_a_whole_one(url):
@@ -90,13 +92,14 @@ def test_a_streamed_reply_equals_a_whole_one(url):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_call_is_run_and_its_result_accepted(url, stream):
+@pytest.mark.parametrize("provider", ["llamacpp", "openai", "anthropic"])
+def test_a_call_is_run_and_its_result_accepted(url, provider, stream):
     @tool(effect="read")
     def tide(port: Literal["east", "west"]) -> str:
         """The tide at a port."""
         return f"The tide is high in the {port}."
 
-    agent = Agent(model_at(url, tool_choice="required"), [tide])
+    agent = Agent(model_at(url, provider, tool_choice="required"), [tide])
     if stream:
         *events, last = agent.stream("How is the tide at the east port?")
         run = last.run

@@ -174,3 +174,10 @@ def test_illegal_names_become_legal_stable_and_map_back(provider, server):
         offers.append({call.name: name for call, name in zip(run.calls, offered, strict=True)})
     assert offers[0] == offers[1]
     assert all(re.fullmatch("[A-Za-z_][A-Za-z0-9_-]{0,63}", name) for name in offers[0].values())
+
+
+def test_openai_gets_items_for_an_array_that_may_be_null(server):
+    schema = {"type": "object", "properties": {"tags": {"type": ["array", "null"]}}}
+    server.queue(reply("openai", "Hi."))
+    ask(model_at(server, "openai"), [raw_tool("label", schema)])
+    assert definitions(server.requests[0].body)[0]["schema"]["properties"]["tags"]["items"] == {}

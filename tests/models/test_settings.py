@@ -261,3 +261,21 @@ def test_a_run_imports_neither_prices_nor_other_formats_nor_an_sdk(server):
     )
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"genai_prices", "openai", "gatecall.models.wire.gemini"} & set(modules)
+
+
+@pytest.mark.parametrize("key", [KEY, f"{KEY}\nmore"])
+def test_an_error_reporter_that_shows_variables_shows_no_key(key, server):
+    server.queue(error(401, f"Bad key {KEY}."))
+    with pytest.raises(ModelError) as caught:
+        ask(model_at(server, api_key=key))
+    report = traceback.TracebackException.from_exception(caught.value, capture_locals=True)
+    assert not [frame for frame in report.stack[1:] if KEY in repr(frame.locals)]
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_agents_that_share_a_model_each_send_their_own_instructions(provider, server):
+    server.default = reply(provider, "Hi.")
+    model = model_at(server, provider)
+    for instructions in ("Be brief.", "Be kind.", "Be brief."):
+        Agent(model, instructions=instructions).run("Hi")
+    assert [b"brief" in request.raw for request in server.requests] == [True, False, True]

@@ -203,3 +203,11 @@ def test_no_kind_of_event_loop_leaks_warns_or_hangs(
     assert (done.returncode, done.stderr) == (0, "")
     before_fork, in_child, after_fork, _ = (request.port for request in server.requests[-4:])
     assert before_fork == after_fork != in_child
+
+
+def test_google_names_its_wait_in_the_error(server):
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "3600s"}]
+    server.queue(error(429, "Quota exceeded.", {}, details=details))
+    with pytest.raises(ModelError, match="wait of 3600 s"):
+        ask(model_at(server, "gemini"))
+    assert len(server.requests) == 1

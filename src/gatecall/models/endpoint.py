@@ -63,6 +63,7 @@ class Endpoint:
         if not key and self._needs_key:
             raise ModelError(f"No API key for {self.host}: {self.key_advice}.")
         if not (key.isascii() and key.isprintable()):
+            del key  # Error reporters show a frame's variables.
             raise ModelError("The API key holds a line break or a stray character: copy it again.")
         return key
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from gatecall.models.request import Emit, Replier, Request
-from gatecall.state.errors import ContextFull, ModelError
+from gatecall.state.errors import ContextFull, ModelError, TooManyTools
 from gatecall.state.events import ReplyDropped, Signal, TextDelta
 from gatecall.state.values import Reply
 
@@ -39,6 +39,8 @@ class Fallback:
                 relay(ReplyDropped(str(errors[-1])))
             try:
                 return await model.reply(request, relay if emit else None)
+            except TooManyTools:  # The loop can mend this, and then the model will do.
+                raise
             except ModelError as error:
                 errors.append(error)
         # If any model would answer a shorter conversation, the loop should make it shorter.

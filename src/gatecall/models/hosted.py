@@ -17,7 +17,7 @@ from gatecall.models.transport import Transport
 from gatecall.models.wire.failures import Failure
 from gatecall.models.wire.format import WireFormat
 from gatecall.models.wire.framing import Framing
-from gatecall.state.errors import ContextFull, ModelError
+from gatecall.state.errors import ContextFull, ModelError, TooManyTools
 from gatecall.state.events import ReplyDropped, TextDelta
 from gatecall.state.messages import ModelMessage, Transcript
 from gatecall.state.prices import is_listed
@@ -28,6 +28,7 @@ log = logging.getLogger("gatecall")
 _LONGEST_WAIT = 120.0
 _LONGEST_MESSAGE = 2000
 _MOST_CONTINUATIONS = 16
+_FEWEST_TOOLS = 2  # The search tool, and one that it has found.
 # A shorter key could be an ordinary word of a reply.
 _SHORTEST_KEY_IN_REPLY = 16
 
@@ -55,12 +56,10 @@ class HostedModel:
         """With `in_run`, a call that the provider rejected is returned for the gate to judge."""
         retried = 0
         while True:
-            key = await self._endpoint.key()
-            try:
-                return await self._attempt(request, emit, key)
-            except Failure as caught:
-                failure = caught
-            message = self._describe(failure, key)
+            outcome = await self._attempt(request, emit)
+            if isinstance(outcome, Reply):
+                return outcome
+            failure, message = outcome, str(outcome)
             if failure.rejected_calls is not None:
                 failure.retry = in_run
             if failure.bad_thinking and (plain := _without_thinking(request)):
@@ -71,8 +70,7 @@ class HostedModel:
             if not salvaged and (
                 not failure.retry or retried >= self._retries or wait > _LONGEST_WAIT
             ):
-                kind = ContextFull if failure.context_full else ModelError
-                raise kind(message, status=failure.status)
+                raise self._error(failure, request)
             if emit and failure.status == 200:
                 emit(ReplyDropped(message))
             if salvaged:
@@ -81,8 +79,9 @@ class HostedModel:
             await asyncio.sleep(wait)
             retried += 1
 
-    async def _attempt(self, request: Request, emit: Emit | None, key: str) -> Reply:
-        wire = self._wire
+    async def _attempt(self, request: Request, emit: Emit | None) -> Reply | Failure:
+        """A failure is returned, so that no traceback has this frame, which holds the key."""
+        wire, key = self._wire, await self._endpoint.key()
         stream = emit is not None or wire.must_stream
         reader = wire.reader((lambda text: emit(TextDelta(text))) if emit else None)
         headers = self._headers | self._endpoint.headers(key)
@@ -101,7 +100,19 @@ class HostedModel:
         except Failure as failure:
             if failure.status is None and framing and framing.began:
                 failure.status = 200
-            raise
+            failure.args = (self._describe(failure, key),)
+            return failure
+
+    def _error(self, failure: Failure, request: Request) -> ModelError:
+        if failure.too_many_tools:
+            sent = self._wire.tool_count(request)
+            limit = self._wire.room(failure.max_tools) if failure.max_tools else sent // 2
+            if _FEWEST_TOOLS <= limit < sent:  # Otherwise fewer would not help.
+                error = TooManyTools(str(failure), status=failure.status)
+                error.limit = limit
+                return error
+        kind = ContextFull if failure.context_full else ModelError
+        return kind(str(failure), status=failure.status)
 
     def _describe(self, failure: Failure, key: str) -> str:
         status = f"HTTP {failure.status}: " if failure.status not in (None, 200) else ""

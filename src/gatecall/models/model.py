@@ -65,7 +65,7 @@ class Model:
         text_calls: bool = False,
         context_tokens: int | None = None,
     ) -> None:
-        provider, model = _split(name)
+        provider, model = split_name(name)
         _check_numbers(int, 0, retries=retries)
         _check_numbers(float, 0, temperature=temperature)
         _check_numbers(float, 0.001, timeout=timeout, connect_timeout=connect_timeout)
@@ -123,6 +123,7 @@ class Model:
             tool_choice=tool_choice,
             extra_body=dict(extra_body or {}),
             text_calls=text_calls,
+            max_tools=preset.tool_limit(model, endpoint.host),
         )
         transport = Transport(
             endpoint.shown,
@@ -178,7 +179,8 @@ def resolve_model(model: str | Replier | Sequence[str | Replier] | None) -> Repl
     return model
 
 
-def _split(name: str) -> tuple[str, str]:
+def split_name(name: str) -> tuple[str, str]:
+    """The provider, and the model's id there."""
     provider, _, model = name.partition(":")
     if provider == "local" or (provider in PRESETS and model.strip()):
         return provider, model

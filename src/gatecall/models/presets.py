@@ -3,6 +3,9 @@
 Each reads only its own variables, so one vendor's key never reaches another.
 """
 
+import re
+from urllib.parse import urlsplit
+
 from msgspec import Struct
 
 from gatecall.models.wire.settings import Dialect
@@ -17,6 +20,7 @@ class Preset(Struct, frozen=True):
         token_variable: Holds a bearer token, for a provider that takes one in place of its key.
         api_root: The path that is added to a base URL that has none.
         vendor: The provider's id in genai-prices.
+        max_tools: The most tools that the provider's own server takes in one request.
     """
 
     protocol: str
@@ -29,8 +33,21 @@ class Preset(Struct, frozen=True):
     api_root: str = ""
     vendor: str = ""
     dialect: Dialect = Dialect()
+    max_tools: int | None = None
+
+    def tool_limit(self, model: str, host: str | None = None) -> int | None:
+        """The documented limit, if any. Another host has one only by passing requests on."""
+        if self.max_tools and (not self.url or host in (None, urlsplit(self.url).hostname)):
+            return self.max_tools
+        name = model.rpartition("/")[2]
+        return next((PRESETS[own].max_tools for own in _CLOSED if _CLOSED[own].match(name)), None)
 
 
+# Models that only their vendor runs, so its limits hold behind any gateway.
+_CLOSED = {
+    "openai": re.compile(r"(ft:)?(gpt-\d|chatgpt-|o\d(-|$))"),
+    "gemini": re.compile("gemini-"),
+}
 _COMPATIBLE = Dialect(strict=False, max_tokens_field="max_tokens")
 
 PRESETS = {
@@ -47,6 +64,7 @@ PRESETS = {
         "OPENAI_BASE_URL",
         ("OPENAI_API_KEY",),
         vendor="openai",
+        max_tools=128,
     ),
     "openai-chat": Preset(
         "openai-chat",
@@ -54,6 +72,7 @@ PRESETS = {
         "OPENAI_BASE_URL",
         ("OPENAI_API_KEY",),
         vendor="openai",
+        max_tools=128,
     ),
     "gemini": Preset(
         "gemini",
@@ -62,6 +81,7 @@ PRESETS = {
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         key_header="x-goog-api-key",
         vendor="google",
+        max_tools=512,
     ),
     "azure": Preset(
         "openai-chat",
@@ -72,6 +92,7 @@ PRESETS = {
         token_variable="AZURE_OPENAI_AD_TOKEN",
         api_root="/openai/v1",
         vendor="azure",
+        max_tools=128,
     ),
     "openrouter": Preset(
         "openai-chat",
@@ -90,6 +111,7 @@ PRESETS = {
         api_root="/openai/v1",
         vendor="groq",
         dialect=Dialect(strict=False, asks_for_usage=False),
+        max_tools=128,
     ),
     "mistral": Preset(
         "openai-chat",
@@ -114,6 +136,7 @@ PRESETS = {
         ("DEEPSEEK_API_KEY",),
         vendor="deepseek",
         dialect=Dialect(strict=False, max_tokens_field="max_tokens", reasons_before_calls=True),
+        max_tools=128,
     ),
     "ollama": Preset(
         "openai-chat",

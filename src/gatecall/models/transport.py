@@ -97,7 +97,8 @@ async def _refusal(response: aiohttp.ClientResponse) -> Failure:
     while len(body) < _LONGEST_ERROR and (chunk := await response.content.readany()):
         body += chunk
     failure = provider_failure(bytes(body) or (response.reason or "").encode(), response.status)
-    failure.wait = _asked_wait(response.headers)
+    if (wait := _asked_wait(response.headers)) is not None:
+        failure.wait = wait
     if (advice := response.headers.get("x-should-retry")) in ("true", "false"):
         failure.retry = advice == "true"
     return failure

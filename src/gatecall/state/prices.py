@@ -4,6 +4,7 @@ Only the price list bundled with genai-prices is read. It is slow to import, so 
 someone asks.
 """
 
+from functools import cache
 from typing import NotRequired, TypedDict
 
 from gatecall.state.values import Reply, Usage
@@ -27,6 +28,7 @@ def cost(reply: Reply) -> float | None:
     return _listed_cost(usage, reply.vendor, reply.requested_model) if usd is None else usd
 
 
+@cache
 def is_listed(vendor: str, model: str) -> bool:
     return _listed_cost(Usage(input_tokens=1, output_tokens=1), vendor, model) is not None
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from gatecall.models.request import Request
 from gatecall.models.wire.anthropic_reader import MessagesReader
@@ -78,9 +79,19 @@ class Messages(WireFormat):
     def _late_definitions(self, specs: Sequence[ToolSpec]) -> list[Any]:
         return [self._definition(spec) | {"defer_loading": True} for spec in specs]
 
+    def _added(self, request: Request) -> list[ToolSpec]:
+        """A reference to a tool that is not defined is refused, so none ever gives way."""
+        results = [m for m in request.transcript.messages if isinstance(m, ResultsMessage)]
+        referenced = [spec for message in results for spec in message.added_tools]
+        added = {spec.name: spec for spec in (*referenced, *request.added_tools)}
+        return super()._added(replace(request, added_tools=tuple(added.values())))
+
+    def _head_inputs(self, request: Request) -> tuple[object, ...]:
+        return *super()._head_inputs(request), _needs_placeholder(request)
+
     def _definition(self, spec: ToolSpec) -> Json:
         return {
-            "name": self._name(spec.name),
+            "name": self.name(spec.name),
             "description": spec.description,
             "input_schema": with_object_root(spec.schema),
         }
@@ -105,10 +116,7 @@ class Messages(WireFormat):
         elif (last := len(request.tools.specs) - 1) >= 0:
             tools = [*tools[:last], msgspec.json.decode(tools[last]) | mark, *tools[last + 1 :]]
 
-        # A history with calls needs some tool, and one that is not deferred.
-        if not request.tools.specs and any(
-            isinstance(message, ResultsMessage) for message in request.transcript.messages
-        ):
+        if _needs_placeholder(request):
             if not (tools or "tools" in settings.extra_body):
                 choice = "none"
             tools = [_NO_TOOL, *tools]
@@ -136,7 +144,7 @@ class Messages(WireFormat):
             call_id = positional_id(at, 0)
             call = {"type": "tool_use", "id": call_id, "name": "load_tools", "input": {}}
             references = [
-                {"type": "tool_reference", "tool_name": self._name(spec.name)}
+                {"type": "tool_reference", "tool_name": self.name(spec.name)}
                 for spec in message.added_tools
             ]
             result = {"type": "tool_result", "tool_use_id": call_id, "content": references}
@@ -157,7 +165,7 @@ class Messages(WireFormat):
                 call, call_id = next(calls)
                 arguments = Raw(call.arguments)
                 blocks.append(
-                    block | {"id": call_id, "name": self._name(call.name), "input": arguments}
+                    block | {"id": call_id, "name": self.name(call.name), "input": arguments}
                 )
             elif block["type"] == "text":
                 if block["text"].strip():  # Blank text is refused.
@@ -171,6 +179,12 @@ class Messages(WireFormat):
     def _results(self, message: ResultsMessage, ids: list[str]) -> list[Json]:
         blocks = [_result(*pair) for pair in zip(message.results, ids, strict=True)]
         return [{"role": "user", "content": blocks}]
+
+
+def _needs_placeholder(request: Request) -> bool:
+    """A history with calls needs some tool, and one that is not deferred."""
+    messages = request.transcript.messages
+    return not request.tools.specs and any(isinstance(m, ResultsMessage) for m in messages)
 
 
 def _result(result: Result, call_id: str) -> Json:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gatecall.models.wire.encoding import Json, encode
+from gatecall.models.wire.encoding import Json, encode, exact_decoder
 from gatecall.models.wire.failures import bad_stop, ended_early, provider_failure
 from gatecall.models.wire.reader import Reader, ShowText
 from gatecall.models.wire.text_calls import argument_text
@@ -51,7 +51,8 @@ class _Usage(Struct):
     output_tokens: int = 0
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_event = exact_decoder(_Event)
+_decode_message = exact_decoder(Json)
 
 
 class MessagesReader(Reader):
@@ -63,9 +64,9 @@ class MessagesReader(Reader):
         self._open: dict[int, _Block] = {}
 
     def document(self, data: bytes) -> None:
-        message = msgspec.json.decode(data)
+        message = _decode_message(data)
         if "content" not in message:
-            raise provider_failure(message)
+            raise provider_failure(data)
         self._start(message)
         self.ended = True
 

@@ -26,7 +26,7 @@ class ChatCompletions(WireFormat):
 
     def finish(self, reply: Reply, request: Request) -> Reply:
         if OPEN in reply.text and not reply.calls and reply.stop == "complete":
-            offered = {self._name(s.name) for s in (*request.tools.specs, *request.added_tools)}
+            offered = {self.name(s.name) for s in (*request.tools.specs, *request.added_tools)}
             if any(call.name in offered for call in split_calls(reply.text)[1]):
                 raise Failure(
                     f"The reply holds an unparsed tool call, written as {OPEN} text. Turn on the "
@@ -38,7 +38,7 @@ class ChatCompletions(WireFormat):
         return [{"type": "function", "function": self._function(spec)} for spec in specs]
 
     def _function(self, spec: ToolSpec) -> Json:
-        function: Json = {"name": self._name(spec.name), "description": spec.description}
+        function: Json = {"name": self.name(spec.name), "description": spec.description}
         if self._is_strict(spec.schema):
             return function | {"parameters": spec.schema, "strict": True}
         return function | {"parameters": for_openai(spec.schema)}
@@ -99,7 +99,7 @@ class ChatCompletions(WireFormat):
                 {
                     "id": call_id,
                     "type": "function",
-                    "function": {"name": self._name(call.name), "arguments": call.arguments},
+                    "function": {"name": self.name(call.name), "arguments": call.arguments},
                     **extra,
                 }
                 for call, call_id, extra in zip(message.calls, ids, extras, strict=True)

@@ -6,10 +6,9 @@ them, not by the finish reason.
 
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from gatecall.models.wire.encoding import Json, encode
+from gatecall.models.wire.encoding import Json, encode, exact_decoder
 from gatecall.models.wire.failures import bad_stop, ended_early, provider_failure
 from gatecall.models.wire.reader import Reader, ShowText
 from gatecall.models.wire.text_calls import ProseFilter, argument_text, split_calls
@@ -89,7 +88,7 @@ class _Call(Struct):
     extra: Json = {}
 
 
-_decode = msgspec.json.Decoder(_Chunk, strict=False).decode
+_decode = exact_decoder(_Chunk, strict=False)
 
 
 class ChatReader(Reader):
@@ -97,6 +96,7 @@ class ChatReader(Reader):
         self._prose = ProseFilter(show) if show and text_calls else None
         super().__init__(self._prose.feed if self._prose else show)
         self._text_calls = text_calls
+        self._is_document = False
         self._answered = False
         self._finish = ""
         self._model = ""
@@ -111,6 +111,7 @@ class ChatReader(Reader):
         self._extra_content: Any = None
 
     def document(self, data: bytes) -> None:
+        self._is_document = True
         self.event(data)
         if not self._answered:
             raise provider_failure(data)
@@ -132,9 +133,11 @@ class ChatReader(Reader):
             if choice.index:  # Only the first of several answers is used.
                 continue
             self._finish = choice.finish_reason or self._finish
-            if delta := choice.delta or choice.message:
+            # Some gateways send both: an empty delta in a document, or a running total in a stream.
+            whole = choice.delta is None or (self._is_document and choice.message is not None)
+            if delta := choice.message if whole else choice.delta:
                 self._answered = True
-                self._add(delta, whole=choice.delta is None)
+                self._add(delta, whole=whole)
 
     def _add(self, delta: _Delta, *, whole: bool) -> None:
         if delta.content:

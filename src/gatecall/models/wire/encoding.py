@@ -1,14 +1,15 @@
 """JSON for the wire. Any text can be encoded, however it was made."""
 
 from base64 import b64encode
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import msgspec
 
 from gatecall.state.values import Image
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 def base64(image: Image) -> str:
@@ -17,6 +18,11 @@ def base64(image: Image) -> str:
 
 def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{base64(image)}"
+
+
+def exact_decoder(shape: type[T], *, strict: bool = True) -> Callable[[bytes | str], T]:
+    """Fractions in untyped JSON stay as written: a float would round an amount in a call."""
+    return msgspec.json.Decoder(shape, strict=strict, float_hook=msgspec.Raw).decode
 
 
 def encode(value: Any) -> bytes:

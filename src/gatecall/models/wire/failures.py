@@ -22,9 +22,22 @@ _BAD_THINKING = re.compile(
     r"|signature.{0,80}thinking",
     re.IGNORECASE,
 )
+_TOO_MANY_TOOLS = re.compile(
+    r"too many (tools|functions)|(number of|maximum|max) (tools|functions|function decl)"
+    r"|\b(tools|functions|function_declarations)\W{1,6}(array (is )?too long|max(imum)? "
+    r"(number of )?items|(list )?(should|must) (have|contain) at most)"
+    r"|(at most|more than|max(imum)?( of)?|up to|limit of) \d+ (tools|functions|function decl)",
+    re.IGNORECASE,
+)
+_STATED_LIMIT = re.compile(
+    r"(?:at most|more than|max|limit|up to|exceeds)[a-z :=(]{0,30}?(\d+)\b(?! tools have)",
+    re.IGNORECASE,
+)
 _LASTING = re.compile(
     "invalid|authentication|permission|not_found|billing|insufficient_quota|policy|too_large"
 )
+
+_SECONDS = re.compile(r"(\d+(\.\d+)?)s")
 
 
 class Failure(ModelError):
@@ -33,12 +46,15 @@ class Failure(ModelError):
     Attributes:
         retry: The same request may succeed.
         wait: The seconds that the server asked for.
+        too_many_tools: The server refused that many. It takes `max_tools`, if it said so.
         bad_thinking: The server refused the signed thinking in the history.
         rejected_calls: Set if the server itself refused the model's calls: those that are legible.
     """
 
     wait: float | None = None
     context_full = False
+    too_many_tools = False
+    max_tools: int | None = None
     bad_thinking = False
     rejected_calls: tuple[ToolCall, ...] | None = None
 
@@ -49,6 +65,15 @@ class Failure(ModelError):
 
 def ended_early() -> Failure:
     return Failure("The response ended before the reply was complete.", retry=True)
+
+
+def too_many_tools(count: int, limit: int) -> Failure:
+    failure = Failure(
+        f"{count} tools are more than the {limit} that fit in a request. Offer fewer, or give an "
+        "Agent searchable(tools)."
+    )
+    failure.too_many_tools, failure.max_tools = True, limit
+    return failure
 
 
 def bad_stop(reason: str, detail: str | None = None) -> Failure:
@@ -71,13 +96,25 @@ def provider_failure(body: Any, status: int = 200) -> Failure:
     else:
         retry = code >= 500 or (code in (408, 409, 429) and "insufficient_quota" not in labels)
     failure = Failure(message, status=status, retry=retry)
+    failure.wait = _retry_delay(error.get("details"))
     words = f"{labels} {message[:4000]}"
-    if code != 429 and _CONTEXT_FULL.search(words):
+    if code in (400, 422) and _TOO_MANY_TOOLS.search(words):
+        stated = _STATED_LIMIT.search(words)
+        failure.too_many_tools, failure.max_tools = True, int(stated[1]) if stated else None
+    elif code != 429 and _CONTEXT_FULL.search(words):
         failure.context_full, failure.retry = True, False
     failure.bad_thinking = status == 400 and bool(_BAD_THINKING.search(words))
     if error.get("code") == "tool_use_failed":
         failure.rejected_calls = attempted_calls(str(error.get("failed_generation") or ""))
     return failure
+
+
+def _retry_delay(details: Any) -> float | None:
+    """Google says how long to wait in the error, not in a header."""
+    for detail in details if isinstance(details, list) else ():
+        if isinstance(detail, dict) and (delay := _SECONDS.match(str(detail.get("retryDelay")))):
+            return float(delay[1])
+    return None
 
 
 def _unwrap(body: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from gatecall.models.request import Catalog, Request
 from gatecall.models.wire.encoding import Json, encode, merge
-from gatecall.models.wire.failures import Failure
+from gatecall.models.wire.failures import Failure, too_many_tools
 from gatecall.models.wire.reader import UNREADABLE, Reader, ShowText, unreadable
 from gatecall.models.wire.settings import Settings
 from gatecall.state.messages import Message, ModelMessage, ResultsMessage, Transcript, UserMessage
@@ -56,6 +56,7 @@ class WireFormat(ABC):
             raise ValueError(f"extra_body must hold only JSON values: {error}.") from None
         self.settings = settings
         self._key = f"{type(self).__name__} {settings.origin}"
+        self._last_head: tuple[object, bytes] = (None, b"")
         self._legal_id = re.compile(settings.dialect.call_id)
 
     # For a loop that makes its own requests.
@@ -82,29 +83,30 @@ class WireFormat(ABC):
     # For a hosted model.
 
     def encode(self, request: Request, *, stream: bool, more: Json) -> bytes:
-        tools, _ = self._offer(request.tools)
-        if added := self._added(request):
-            tools = [*tools, *self._late_definitions(added)]
-        fields = self._fields(request, self._group(tools), self._choice(request), stream=stream)
-        head = encode(merge(fields, self.settings.extra_body | more))
+        inputs, (last, head) = (self._head_inputs(request), stream, more), self._last_head
+        if inputs != last:
+            head = self._head(request, stream=stream, more=more)
+            self._last_head = inputs, head
         messages = request.transcript.messages
         parts = request.transcript.encoded(self._key, lambda at: self._encode_at(messages, at))
         # One join, because a long history is most of the work that is left.
         parts = [*self._preamble(request), *parts] or [b""]
-        parts[0] = b'%b%b"%b":[%b' % (
-            head[:-1],
-            b"," * (head != b"{}"),
-            self._history_field,
-            parts[0],
-        )
+        parts[0] = head + parts[0]
         parts[-1] += b"]}"
         return b",".join(parts)
+
+    def tool_count(self, request: Request) -> int:
+        return len(request.tools.specs) + len(self._added(request))
+
+    def room(self, limit: int) -> int:
+        """How many of an agent's tools fit under a provider's limit, beside the provider's own."""
+        return limit - len(self.settings.extra_body.get("tools") or ())
 
     def finish(self, reply: Reply, request: Request) -> Reply:
         """Give the calls their tools' own names, and the reply its origin."""
         settings, (_, names) = self.settings, self._offer(request.tools)
         if request.added_tools:
-            names = {self._name(spec.name): spec.name for spec in request.added_tools} | names
+            names = {self.name(spec.name): spec.name for spec in request.added_tools} | names
         return replace(
             reply,
             calls=tuple(
@@ -144,6 +146,11 @@ class WireFormat(ABC):
     def _preamble(self, request: Request) -> list[bytes]:
         return []
 
+    def _head_inputs(self, request: Request) -> tuple[object, ...]:
+        """All that `_fields` reads of a request. It seldom changes from one round to the next."""
+        tools = request.tools.specs, request.added_tools
+        return tools, request.instructions, request.output_schema, self._choice(request)
+
     def _group(self, definitions: list[Any]) -> list[Any]:
         return definitions
 
@@ -177,12 +184,22 @@ class WireFormat(ABC):
             for number, call in enumerate(message.calls)
         ]
 
-    def _name(self, name: str) -> str:
+    def name(self, name: str) -> str:
         """A legal name that depends on no other tool, so it is the same in every process."""
         if self._legal_name.fullmatch(name):
             return name
         stem = re.sub("^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)
         return f"{stem[:55]}_{zlib.crc32(name.encode(errors='replace')):08x}"
+
+    def _head(self, request: Request, *, stream: bool, more: Json) -> bytes:
+        """The request as far as its first message."""
+        tools, _ = self._offer(request.tools)
+        tools = [*tools, *self._late_definitions(self._added(request))]
+        if (limit := self.settings.max_tools) and len(tools) > self.room(limit):
+            raise too_many_tools(len(tools), limit)
+        fields = self._fields(request, self._group(tools), self._choice(request), stream=stream)
+        head = encode(merge(fields, self.settings.extra_body | more))
+        return b'%b%b"%b":[' % (head[:-1], b"," * (head != b"{}"), self._history_field)
 
     def _encode_at(self, messages: Sequence[Message], at: int) -> bytes:
         return encode(self._items(messages, at))[1:-1]
@@ -194,13 +211,13 @@ class WireFormat(ABC):
     def _build_offer(self, specs: Sequence[ToolSpec]) -> tuple[list[Any], dict[str, str]]:
         names: dict[str, str] = {}
         for spec in specs:
-            if (other := names.setdefault(self._name(spec.name), spec.name)) != spec.name:
+            if (other := names.setdefault(self.name(spec.name), spec.name)) != spec.name:
                 raise Failure(f"{other!r} and {spec.name!r} look alike to the model: rename one.")
         return [Raw(encode(definition)) for definition in self._definitions(specs)], names
 
     def _added(self, request: Request) -> list[ToolSpec]:
         _, names = self._offer(request.tools)
-        return [spec for spec in request.added_tools if self._name(spec.name) not in names]
+        return [spec for spec in request.added_tools if self.name(spec.name) not in names]
 
     def _choice(self, request: Request) -> str:
         """Either "auto", "none", "required" or a tool's name on the wire."""
@@ -211,7 +228,7 @@ class WireFormat(ABC):
             return "auto"
         offered = [spec.name for spec in (*request.tools.specs, *request.added_tools)]
         if choice in offered or (choice == "required" and offered):
-            return self._name(choice)
+            return self.name(choice)
         raise Failure(f"tool_choice={choice!r} cannot be met by the tools on offer: {offered}.")
 
 

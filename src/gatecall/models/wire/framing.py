@@ -40,7 +40,7 @@ class Framing:
         self._after_return = chunk.endswith(b"\r")
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
         if end:
-            self._read_lines(b"".join([*self._pending, chunk[:end]]))
+            self._deliver(self._read_lines, b"".join([*self._pending, chunk[:end]]))
             self._pending.clear()
         self._pending.append(chunk[end:])
         return self._reader.ended
@@ -50,7 +50,7 @@ class Framing:
         if self._is_document:
             self._deliver(self._reader.document, self._masked(rest))
         elif not self._reader.ended:
-            self._read_lines(rest + b"\n\n")
+            self._deliver(self._read_lines, rest + b"\n\n")
             if self._stray:  # Gemini ends a failed stream with bare JSON; a gateway, with a page.
                 raise provider_failure(b"\n".join(self._stray))
         if not self.began:
@@ -59,15 +59,15 @@ class Framing:
     def _read_lines(self, lines: bytes) -> None:
         data, reader = self._data, self._reader
         for line in self._masked(lines).splitlines():
-            if line.startswith(b"data:"):
-                data.append(line[5:])
-            elif not line:
+            if not line:
                 payload = b"\n".join(data).strip()
                 data.clear()
                 if self._is_error:
                     raise provider_failure(payload)
                 if payload and not reader.ended:
-                    self._deliver(reader.event, payload)
+                    reader.event(payload)
+            elif line.startswith(b"data:"):
+                data.append(line[5:])
             elif line.startswith(b"event:"):
                 self._is_error = line[6:].strip() == b"error"
             elif not line.startswith((b":", b"id:", b"retry:")):

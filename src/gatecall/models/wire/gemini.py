@@ -39,7 +39,7 @@ class GenerateContent(WireFormat):
     def _definitions(self, specs: Sequence[ToolSpec]) -> list[Json]:
         return [
             {
-                "name": self._name(spec.name),
+                "name": self.name(spec.name),
                 "description": spec.description,
                 "parametersJsonSchema": for_gemini(spec.schema),
             }
@@ -95,14 +95,14 @@ class GenerateContent(WireFormat):
             ]
         asked = [part["functionCall"] for part in native if part.get("functionCall")]
         for fields, call in zip(asked, message.calls, strict=True):
-            fields |= {"name": self._name(call.name), "args": Raw(call.arguments)}
+            fields |= {"name": self.name(call.name), "args": Raw(call.arguments)}
         return [{"role": "model", "parts": native}]
 
     def _results(self, message: ResultsMessage, ids: list[str]) -> list[Json]:
         parts: list[Json] = []
         pictures: list[Json] = []
         for result, call_id in zip(message.results, ids, strict=True):
-            name = self._name(result.call.name)
+            name = self.name(result.call.name)
             # As text, since Gemini would take a "$ref" key in a structure for a reference.
             answer: Json = {
                 "name": name,

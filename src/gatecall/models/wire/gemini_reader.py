@@ -3,10 +3,9 @@
 from itertools import groupby
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from gatecall.models.wire.encoding import Json, encode
+from gatecall.models.wire.encoding import Json, encode, exact_decoder
 from gatecall.models.wire.failures import bad_stop, ended_early, provider_failure
 from gatecall.models.wire.reader import Reader, ShowText
 from gatecall.models.wire.text_calls import argument_text
@@ -57,7 +56,7 @@ class _Chunk(Struct, rename="camel"):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Chunk).decode
+_decode = exact_decoder(_Chunk)
 
 
 class GeminiReader(Reader):

@@ -28,7 +28,7 @@ class Responses(WireFormat):
         return [
             {
                 "type": "function",
-                "name": self._name(spec.name),
+                "name": self.name(spec.name),
                 "description": spec.description,
                 "parameters": for_openai(spec.schema),
                 "strict": fits_strict(spec.schema, OPENAI_STRICT),
@@ -70,7 +70,7 @@ class Responses(WireFormat):
         for item in native:
             if item["type"] == "function_call":
                 call, call_id = next(calls)
-                name = self._name(call.name)
+                name = self.name(call.name)
                 items.append(item | {"call_id": call_id, "name": name, "arguments": call.arguments})
             elif item["type"] != "message" or item.get("content"):
                 items.append(item)

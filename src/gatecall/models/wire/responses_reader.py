@@ -64,7 +64,7 @@ class ResponsesReader(Reader):
             return
         event = _decode_event(data)
         if event.type == "response.output_text.delta":
-            if self._show and event.delta:
+            if self._show and event.delta and isinstance(event.delta, str):
                 self._has_shown = True
                 self._show(event.delta)
         elif event.type == "response.output_item.done" and event.item:
@@ -93,6 +93,8 @@ class ResponsesReader(Reader):
         text = "".join(part.get("text") or "" for part in parts if part["type"] == "output_text")
         refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
         stop, detail = self._stop(refusal)
+        if stop == "complete" and _is_unfinished(items):
+            stop, detail = "cut_off", "incomplete"
         calls = tuple(
             ToolCall(
                 str(item["name"]),
@@ -135,3 +137,10 @@ class ResponsesReader(Reader):
                 f"The response is still {self._status}: background mode is not supported."
             )
         raise bad_stop(f"the status {self._status}")
+
+
+def _is_unfinished(items: list[Json]) -> bool:
+    """Some servers call a response completed, and admit to the cut only on the item."""
+    calls = [item for item in items if item["type"] == "function_call"]
+    last = [item for item in items[-1:] if item["type"] == "message"]
+    return any(item.get("status") == "incomplete" for item in calls + last)

@@ -15,7 +15,7 @@ _SCHEMA_MAPS = ("properties", "$defs", "definitions", "patternProperties")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SCHEMA_VALUES = ("items", "additionalProperties")
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
-_NOT_AT_ROOT = (*_COMBINATORS, "not", "enum", "const")
+NOT_AT_ROOT = (*_COMBINATORS, "not", "enum", "const")
 
 _STRICT_FORMATS = {
     "date-time",
@@ -59,7 +59,7 @@ def fits_strict(schema: Json, keywords: Collection[str]) -> bool:
 def with_object_root(schema: Json) -> Json:
     """The schema with a plain object at its root, which every provider demands."""
     root = _inlined(schema, schema)
-    rules = {keyword: root.pop(keyword) for keyword in _NOT_AT_ROOT if keyword in root}
+    rules = {keyword: root.pop(keyword) for keyword in NOT_AT_ROOT if keyword in root}
     offered: dict[str, list[Any]] = {}
     for keyword in _COMBINATORS:
         for branch in rules.get(keyword, ()):
@@ -78,14 +78,16 @@ def for_openai(schema: Json) -> Json:
     """OpenAI refuses an array without `items`, strict or not."""
 
     def complete(node: Json) -> Json:
-        return node | {"items": {}} if node.get("type") == "array" and "items" not in node else node
+        kind = node.get("type")
+        is_array = "array" in (kind if isinstance(kind, list) else [kind])
+        return node | {"items": {}} if is_array and "items" not in node else node
 
     return _rewrite(with_object_root(schema), complete)
 
 
 def for_gemini(schema: Json) -> Json:
     root = with_object_root(schema)
-    looping = _looping_references(root)
+    looping = looping_references(root)
 
     def loosen(node: Json) -> Json:
         """Gemini unrolls a loop of references only through properties that are optional."""
@@ -210,7 +212,7 @@ def _references(node: Any) -> set[str]:
     return set(walk(node))
 
 
-def _looping_references(root: Json) -> set[str]:
+def looping_references(root: Json) -> set[str]:
     leads_to = {ref: _references(_target(ref, root)) for ref in _references(root)}
     looping = set()
     for start, direct in leads_to.items():

@@ -41,3 +41,4 @@ class Settings(Struct, frozen=True):
     tool_choice: str = "auto"
     extra_body: dict[str, Any] = {}
     text_calls: bool = False
+    max_tools: int | None = None

@@ -6,12 +6,14 @@ from typing import Any
 
 import msgspec
 
+from gatecall.models.wire.encoding import exact_decoder
 from gatecall.state.values import ToolCall
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 
 _NAME = re.compile(r'"name"\s*:\s*"([^"\\]+)"')
 _FUNCTION_TAG = re.compile(r"<function=([\w.:-]+)[>=\s]*")
+_decode = exact_decoder(object)
 
 
 def split_calls(text: str) -> tuple[str, tuple[ToolCall, ...]]:
@@ -49,7 +51,7 @@ def argument_text(arguments: Any) -> str:
 
 def _json_calls(text: str) -> list[ToolCall]:
     try:
-        value = msgspec.json.decode(text)
+        value = _decode(text)
     except (ValueError, RecursionError):
         name = _NAME.search(text)
         return [ToolCall(name[1], text)] if name else []
