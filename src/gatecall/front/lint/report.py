@@ -1,0 +1,72 @@
+"""The tools as each model will see them, and all that was found."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gatecall.front.lint.finding import Finding
+from gatecall.front.lint.provider import Provider
+from gatecall.front.lint.wording import omissions, overlaps
+from gatecall.gate.rules import Rules
+from gatecall.models.model import split_name
+from gatecall.models.wire.encoding import encode
+from gatecall.state.values import Effect, ToolSpec
+
+_BYTES_PER_TOKEN = 4
+
+
+class Entry(Struct, frozen=True):
+    """One tool. A searchable one costs its tokens only once a search has found it."""
+
+    name: str
+    effect: Effect
+    searchable: bool
+    tokens: int
+    definition: dict[str, Any]
+
+
+class View(Struct, frozen=True):
+    """What one model is sent, or any if `model` is None. `tokens` are those of a first request."""
+
+    model: str | None
+    tokens: int
+    tools: list[Entry]
+
+
+class Report(Struct, frozen=True):
+    views: list[View]
+    findings: list[Finding]
+
+
+def lint(rules: Rules, models: Sequence[str]) -> Report:
+    """Tools that the policy always denies are left out, since no model sees them."""
+    tools = [rules.tools[name] for name in rules.permitted]
+    specs = [tool.spec for tool in tools]
+    findings = [finding for tool in tools for finding in omissions(tool)]
+    findings += overlaps(specs)
+    views = []
+    for model in dict.fromkeys(models) or [None]:
+        provider = Provider(model) if model and split_name(model)[0] != "local" else None
+        views.append(_view(rules, model, provider))
+        if provider:
+            findings += provider.findings(specs, offered=len(rules.specs))
+    return Report(views, findings)
+
+
+def _view(rules: Rules, model: str | None, provider: Provider | None) -> View:
+    def entry(spec: ToolSpec, *, searchable: bool) -> Entry:
+        definition = provider.definition(spec) if provider else msgspec.structs.asdict(spec)
+        effect = "read" if rules.is_own(spec.name) else rules.tools[spec.name].effect
+        tokens = math.ceil(len(encode(definition)) / _BYTES_PER_TOKEN)
+        return Entry(spec.name, effect, searchable, tokens, definition)
+
+    shown = {spec.name: entry(spec, searchable=False) for spec in rules.specs}
+    hidden = [
+        entry(rules.tools[name].spec, searchable=True)
+        for name in rules.permitted
+        if name not in shown
+    ]
+    return View(model, sum(each.tokens for each in shown.values()), [*shown.values(), *hidden])
