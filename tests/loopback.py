@@ -19,7 +19,7 @@ from typing import Any, Self
 
 @dataclass
 class Response:
-    """`body` is JSON (a dict), text, bytes, or a list of chunks and pauses in seconds.
+    """`body` is JSON (a dict), text, bytes, or a list of chunks, pauses in seconds and callbacks.
 
     With `drop`, the connection is cut before the body's end is marked.
     """
@@ -127,6 +127,8 @@ class _Handler(BaseHTTPRequestHandler):
         for chunk in body if isinstance(body, list) else [body]:
             if isinstance(chunk, int | float):
                 loopback._closing.wait(chunk)
+            elif callable(chunk):
+                chunk()
             elif data := chunk.encode() if isinstance(chunk, str) else chunk:
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
         if response.drop:

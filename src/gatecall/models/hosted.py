@@ -18,7 +18,7 @@ from gatecall.models.wire.failures import Failure
 from gatecall.models.wire.format import WireFormat
 from gatecall.models.wire.framing import Framing
 from gatecall.state.errors import ContextFull, ModelError, TooManyTools
-from gatecall.state.events import ReplyDropped, TextDelta
+from gatecall.state.events import CallStreamed, ReplyDropped, TextDelta
 from gatecall.state.messages import ModelMessage, Transcript
 from gatecall.state.prices import is_listed
 from gatecall.state.values import Reply
@@ -84,6 +84,8 @@ class HostedModel:
         wire, key = self._wire, await self._endpoint.key()
         stream = emit is not None or wire.must_stream
         reader = wire.reader((lambda text: emit(TextDelta(text))) if emit else None)
+        if emit:
+            reader.on_call = lambda call, at: emit(CallStreamed(wire.named(call, request), at))
         headers = self._headers | self._endpoint.headers(key)
         hidden = (key.encode(), MASK.encode()) if len(key) >= _SHORTEST_KEY_IN_REPLY else None
         more: dict[str, Any] = {}

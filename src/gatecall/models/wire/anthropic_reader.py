@@ -42,6 +42,7 @@ class _Block(Struct):
     fields: Json
     pieces: list[str] = []
     incomplete: bool = False
+    position: int = 0  # How many calls come before it.
 
 
 class _Usage(Struct):
@@ -62,6 +63,7 @@ class MessagesReader(Reader):
         self._usage: Json = {}
         self._blocks: list[_Block] = []
         self._open: dict[int, _Block] = {}
+        self._call_count = 0
 
     def document(self, data: bytes) -> None:
         message = _decode_message(data)
@@ -79,7 +81,10 @@ class MessagesReader(Reader):
         elif event.type == "content_block_start" and event.content_block:
             self._open[event.index] = self._add(event.content_block)
         elif event.type == "content_block_stop":
-            self._open[event.index].incomplete = bool(event.incomplete)
+            block = self._open[event.index]
+            block.incomplete = bool(event.incomplete)
+            if self.on_call and block.fields["type"] == "tool_use" and not block.incomplete:
+                self.on_call(_call(block), block.position)
         elif event.type == "message_start" and event.message:
             self._start(event.message)
         elif event.type == "message_delta":
@@ -101,7 +106,8 @@ class MessagesReader(Reader):
         self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
 
     def _add(self, fields: Json) -> _Block:
-        self._blocks.append(block := _Block(fields))
+        self._blocks.append(block := _Block(fields, position=self._call_count))
+        self._call_count += fields["type"] == "tool_use"
         if self._show and fields["type"] == "text" and fields["text"]:
             self._show(fields["text"])
         elif fields["type"] == "fallback":
@@ -134,10 +140,8 @@ class MessagesReader(Reader):
             if block.incomplete and not (stop == "cut_off" and kind in ("tool_use", "text")):
                 continue
             if kind == "tool_use":
-                whole = argument_text(fields.pop("input", None))
-                calls.append(
-                    ToolCall(str(fields["name"]), streamed or whole, str(fields.get("id") or ""))
-                )
+                calls.append(_call(block))
+                fields.pop("input", None)
             elif kind in ("text", "thinking"):
                 fields[kind] = fields.get(kind, "") + streamed
             elif streamed:
@@ -155,6 +159,12 @@ class MessagesReader(Reader):
             model=str(self._message.get("model") or ""),
             native=encode(blocks).decode(),
         )
+
+
+def _call(block: _Block) -> ToolCall:
+    fields = block.fields
+    arguments = "".join(block.pieces) or argument_text(fields.get("input"))
+    return ToolCall(str(fields["name"]), arguments, str(fields.get("id") or ""))
 
 
 def _total(usage: _Usage) -> Usage:

@@ -87,6 +87,9 @@ class _Call(Struct):
     fragments: list[str] = []
     extra: Json = {}
 
+    def whole(self) -> ToolCall:
+        return ToolCall(self.name, "".join(self.fragments), self.id)
+
 
 _decode = exact_decoder(_Chunk, strict=False)
 
@@ -177,6 +180,10 @@ class ChatReader(Reader):
         if call is None or (
             (call_id or function.name) and _is_new(call, call_id, function.name, fragment)
         ):
+            # Nothing marks a call's end but the next one's start. If the two are interleaved,
+            # the first one's arguments are still empty or do not parse.
+            if self.on_call and not whole and self._calls and self._calls[-1].fragments:
+                self.on_call(self._calls[-1].whole(), len(self._calls) - 1)
             # A later delta with no index belongs to the latest call.
             call = self._open_calls[part.index] = self._open_calls[None] = _Call()
             self._calls.append(call)
@@ -208,7 +215,7 @@ class ChatReader(Reader):
         if stop is None:
             raise bad_stop(self._finish)
         text = "".join(self._text)
-        calls = tuple(ToolCall(call.name, "".join(call.fragments), call.id) for call in self._calls)
+        calls = tuple(call.whole() for call in self._calls)
         if self._text_calls and not calls:
             text, calls = split_calls(text)
         if self._prose:

@@ -20,7 +20,7 @@ from gatecall.models.wire.failures import Failure, too_many_tools
 from gatecall.models.wire.reader import UNREADABLE, Reader, ShowText, unreadable
 from gatecall.models.wire.settings import Settings
 from gatecall.state.messages import Message, ModelMessage, ResultsMessage, Transcript, UserMessage
-from gatecall.state.values import Reply, ToolSpec
+from gatecall.state.values import Reply, ToolCall, ToolSpec
 
 _POSITIONAL_ID = re.compile("z[0-9a-f]{8}")
 
@@ -104,19 +104,20 @@ class WireFormat(ABC):
 
     def finish(self, reply: Reply, request: Request) -> Reply:
         """Give the calls their tools' own names, and the reply its origin."""
-        settings, (_, names) = self.settings, self._offer(request.tools)
-        if request.added_tools:
-            names = {self.name(spec.name): spec.name for spec in request.added_tools} | names
+        settings = self.settings
         return replace(
             reply,
-            calls=tuple(
-                replace(call, name=names.get(call.name, call.name)) for call in reply.calls
-            ),
+            calls=tuple([self.named(call, request) for call in reply.calls]),
             model=reply.model or settings.model,
             requested_model=settings.model,
             vendor=settings.vendor,
             origin=settings.origin,
         )
+
+    def named(self, call: ToolCall, request: Request) -> ToolCall:
+        added = (spec.name for spec in request.added_tools if self.name(spec.name) == call.name)
+        name = self._offer(request.tools)[1].get(call.name) or next(added, call.name)
+        return call if name == call.name else replace(call, name=name)
 
     @abstractmethod
     def path(self, *, stream: bool) -> str: ...

@@ -63,6 +63,7 @@ class GeminiReader(Reader):
     def __init__(self, show: ShowText | None) -> None:
         super().__init__(show)
         self._parts: list[Json] = []
+        self._calls: list[ToolCall] = []
         self._last = _Candidate()
         self._blocked: _Feedback | None = None
         self._usages = [_Usage()]  # One for each request that the reply took.
@@ -91,6 +92,13 @@ class GeminiReader(Reader):
                 self._last = candidate
             for part in (candidate.content and candidate.content.parts) or ():
                 self._parts.append(part)
+                if call := part.get("functionCall"):
+                    arguments = argument_text(call.pop("args", None))
+                    self._calls.append(
+                        ToolCall(str(call["name"]), arguments, str(call.get("id") or ""))
+                    )
+                    if self.on_call and not candidate.finish_reason:
+                        self.on_call(self._calls[-1], len(self._calls) - 1)
                 if self._show and (text := _visible(part)):
                     self._show(text)
 
@@ -100,13 +108,7 @@ class GeminiReader(Reader):
         return {"continuationToken": token} if self._continuing else {}
 
     def _reply(self) -> Reply:
-        calls = tuple(
-            ToolCall(
-                str(call["name"]), argument_text(call.pop("args", None)), str(call.get("id") or "")
-            )
-            for part in self._parts
-            if (call := part.get("functionCall"))
-        )
+        calls = tuple(self._calls)
         reason, note = self._last.finish_reason, self._last.finish_message
         stop: Stop | None
         if self._blocked:

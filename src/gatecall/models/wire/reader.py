@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gatecall.models.wire.encoding import Json
 from gatecall.models.wire.failures import Failure
-from gatecall.state.values import Reply
+from gatecall.state.values import Reply, ToolCall
 
 ShowText = Callable[[str], None]
 
@@ -17,6 +17,7 @@ class Reader(ABC):
     """Gathers one reply, from a whole document or from the events of a stream."""
 
     ended = False
+    on_call: Callable[[ToolCall, int], None] | None = None  # Hears of each call once it is whole.
 
     def __init__(self, show: ShowText | None) -> None:
         self._show = show

@@ -51,6 +51,7 @@ class ResponsesReader(Reader):
         super().__init__(show)
         self._response = _Response()
         self._finished_items: list[Json] = []
+        self._call_count = 0
         self._has_shown = False
         self._status = ""
 
@@ -68,7 +69,11 @@ class ResponsesReader(Reader):
                 self._has_shown = True
                 self._show(event.delta)
         elif event.type == "response.output_item.done" and event.item:
-            self._finished_items.append(event.item)
+            self._finished_items.append(item := event.item)
+            if self.on_call and item["type"] == "function_call":
+                if not _is_unfinished([item]):
+                    self.on_call(_call(item), self._call_count)
+                self._call_count += 1
         elif event.type in _ENDINGS:
             self._end(event.response, event.type.removeprefix("response."))
         elif event.type == "error" or event.error:
@@ -95,15 +100,10 @@ class ResponsesReader(Reader):
         stop, detail = self._stop(refusal)
         if stop == "complete" and _is_unfinished(items):
             stop, detail = "cut_off", "incomplete"
-        calls = tuple(
-            ToolCall(
-                str(item["name"]),
-                argument_text(item.pop("arguments", None)),
-                str(item.get("call_id") or ""),
-            )
-            for item in items
-            if item["type"] == "function_call"
-        )
+        asked = [item for item in items if item["type"] == "function_call"]
+        calls = tuple(map(_call, asked))
+        for item in asked:  # The echo takes them from the call.
+            item.pop("arguments", None)
         if self._show and text and not self._has_shown:
             self._show(text)
         usage = response.usage or _Usage()
@@ -137,6 +137,11 @@ class ResponsesReader(Reader):
                 f"The response is still {self._status}: background mode is not supported."
             )
         raise bad_stop(f"the status {self._status}")
+
+
+def _call(item: Json) -> ToolCall:
+    arguments = argument_text(item.get("arguments"))
+    return ToolCall(str(item["name"]), arguments, str(item.get("call_id") or ""))
 
 
 def _is_unfinished(items: list[Json]) -> bool:
