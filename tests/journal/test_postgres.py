@@ -44,3 +44,9 @@ def test_no_error_holds_the_password(place):
     with pytest.raises(JournalError) as failure:
         Journal(f"postgresql://me:hunter2@{place}")
     assert "hunter2" not in str(failure.value)
+
+
+def test_a_journals_location_opens_it_again_and_has_no_password(postgres):
+    journal = Journal(postgres.new_database() + "?password=hunter2&application_name=a%20b")
+    assert "hunter2" not in journal.location
+    assert Journal(journal.location).location == journal.location

@@ -203,3 +203,12 @@ def test_pruning_keeps_what_is_needed(location, tmp_path):
     assert agent.journal.prune(timedelta(days=1)) == 0
     assert agent.journal.prune(timedelta(0)) == 2
     assert [run.start.prompt for run in agent.journal.runs()] == ["waiting", "its start"]
+
+
+def test_an_event_is_saved_before_it_is_streamed(location):
+    agent = agent_for([tool(lambda: 1, name="pay")], [call("pay")] * 2, journal=location)
+    stream, seen = agent.stream("go"), []
+    for event in (item for item in stream if isinstance(item, events.Event)):
+        seen.append(event)
+        assert agent.journal.listings()[0].events >= len(seen)
+    assert seen == stream.run.events

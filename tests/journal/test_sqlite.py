@@ -127,3 +127,25 @@ def test_forked_workers_share_an_agent(tmp_path):
         """,
     )
     assert (done.stdout, done.stderr) == ("[0, 0, 0, 0] 41\n", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="locks that belong to a descriptor")
+def test_a_tool_that_reads_the_journals_files_costs_no_lock_and_no_commit(path):
+    def elsewhere(expression):
+        source = f"from gatecall import Journal; j = Journal('runs.db'); print({expression})"
+        return run_script(path.parent, source).stdout.strip()
+
+    def archive():
+        for file in path.parent.iterdir():
+            file.read_bytes()
+        return elsewhere("j.is_held(j.listings()[0].id)")
+
+    agent = agent_for([archive], call("archive"), journal=path)
+    assert agent.run("go").calls[0].result == "True"
+    assert elsewhere("j.runs()[0].status") == "done"
+
+
+def test_the_log_is_synced_in_full_and_folded_in_by_the_last_to_close(path):
+    with Journal(path), Journal(path) as journal, journal._database.session() as sql:
+        assert sql("PRAGMA synchronous").fetchone() == (2,)
+    assert [file.name for file in path.parent.iterdir()] == ["runs.db"]

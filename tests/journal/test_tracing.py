@@ -30,7 +30,8 @@ def crash():
     raise RuntimeError("bad key zz-demo-41")
 
 clerk = Agent(ScriptedModel([call("pay")]), [tool(lambda: 1, name="pay", effect="irreversible")])
-calls = [call("look", text="private argument"), call("crash"), call("absent"), call("agent", task="t")]
+calls = [call("look", text="private argument"), call("crash"), call("absent")]
+calls.append(call("agent", task="t"))
 with tracer.start_as_current_span("request"):
     Agent(ScriptedModel([calls]), [look, crash, clerk.as_tool()]).run("private prompt")
 spans = exporter.get_finished_spans()

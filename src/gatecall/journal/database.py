@@ -39,10 +39,12 @@ class Database(ABC):
     """One connection, opened on demand and used by one thread at a time.
 
     Attributes:
-        name: Says where the journal is, with no password.
+        name: The same for all who use this journal.
+        location: What opens it again, less any password.
     """
 
     name: str
+    location: str
     is_file = False
     _errors: tuple[type[Exception], ...]
     _begin: str

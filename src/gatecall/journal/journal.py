@@ -10,16 +10,14 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from gatecall.journal.database import Database
-from gatecall.journal.writer import Writer, stored_events
+from gatecall.journal.writer import Writer, decode_event, stored_events
 from gatecall.state import closing
 from gatecall.state.errors import JournalError
-from gatecall.state.events import AnyEvent, CallFinished, Delegated, Event, RunStarted
+from gatecall.state.events import CallFinished, Delegated, Event, RunStarted
 from gatecall.state.run import Past, Run, busy
 from gatecall.state.values import RunStatus
 
 _DECISION_SECONDS = 2  # The longest that recording a decision should hold a run.
-
-_decode = msgspec.json.Decoder(AnyEvent).decode
 
 
 class Listing(NamedTuple):
@@ -48,6 +46,7 @@ class Journal:
         self._writer = Writer(self._database)
         self._unsaved: dict[str, Run[Any]] = {}
         self.name, self.is_file = self._database.name, self._database.is_file
+        self.location = self._database.location
         with self._database.session():
             pass
 
@@ -232,7 +231,7 @@ class Journal:
         with self._database.session() as sql:
             texts = stored_events(sql, run_id, first)
         try:
-            return list(map(_decode, texts))
+            return list(map(decode_event, texts))
         except msgspec.DecodeError as error:
             raise self._damaged(run_id, str(error)) from None
 

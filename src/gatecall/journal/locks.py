@@ -1,49 +1,67 @@
-"""Locks on runs that die with their process: one byte each, of one empty file.
+"""Locks on bytes of a file, which die with their process.
 
-A lock has no lease, so a holder that is slow or frozen stays the holder. The system keeps such
-locks by process, and drops them all when any descriptor of the file is closed. So a process
-opens the file once, and tells its own holders apart itself.
+A lock has no lease, so a holder that is slow or frozen stays the holder. A process opens each file
+once, and tells its own holders apart itself.
+
+Plain POSIX locks all end when the process closes any descriptor of the file, as a tool does that
+searches or archives the folder. On Linux and Windows, these belong to their own descriptor.
 """
 
 import os
+import struct
 import sys
 import threading
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
+
+Action = Literal["take", "share", "free", "test"]
 
 if sys.platform == "win32":
-    from msvcrt import LK_NBLCK as _TAKE
-    from msvcrt import LK_UNLCK as _FREE
-    from msvcrt import locking as _lock_byte
+    import msvcrt
 
-    def _test(descriptor: int) -> None:
-        _lock_byte(descriptor, _TAKE, 1)
-        _lock_byte(descriptor, _FREE, 1)
+    def _act(descriptor: int, number: int, action: Action) -> None:
+        os.lseek(descriptor, number, os.SEEK_SET)
+        if action != "free":
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        if action != "take":
+            msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
+elif sys.platform == "linux":
+    import fcntl
+
+    _FLOCK = struct.Struct("hhqqi4x")
+
+    def _act(descriptor: int, number: int, action: Action) -> None:
+        kind = {"share": fcntl.F_RDLCK, "free": fcntl.F_UNLCK}.get(action, fcntl.F_WRLCK)
+        command = fcntl.F_OFD_GETLK if action == "test" else fcntl.F_OFD_SETLK
+        found = fcntl.fcntl(descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, number, 1, 0))
+        if action == "test" and _FLOCK.unpack(found)[0] != fcntl.F_UNLCK:
+            raise BlockingIOError
+
 else:
-    from os import F_TLOCK as _TAKE
-    from os import F_ULOCK as _FREE
-    from os import lockf as _lock_byte
 
-    def _test(descriptor: int) -> None:
-        _lock_byte(descriptor, os.F_TEST, 1)
+    def _act(descriptor: int, number: int, action: Action) -> None:
+        os.lseek(descriptor, number, os.SEEK_SET)
+        os.lockf(descriptor, {"take": os.F_TLOCK, "free": os.F_ULOCK, "test": os.F_TEST}[action], 1)
 
 
-_turn = threading.Lock()
+_turn = threading.RLock()  # The collector may close a connection at any point.
 _descriptors: dict[Path, int] = {}
 _held: dict[Path, set[int]] = {}
+_connections = Counter[Path]()
 
 
-def lock(path: Path, number: int, *, only_test: bool = False) -> bool:
+def lock(path: Path, number: int, action: Action = "take") -> bool:
     with _turn:
         if number in _held.get(path, ()):
             return False
         if path not in _descriptors:
             _descriptors[path], _held[path] = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), set()
         try:
-            os.lseek(descriptor := _descriptors[path], number, os.SEEK_SET)
-            if only_test:
-                _test(descriptor)
-            else:
-                _lock_byte(descriptor, _TAKE, 1)
+            _act(_descriptors[path], number, action)
+            if action != "test":
                 _held[path].add(number)
         except (BlockingIOError, PermissionError):
             return False
@@ -55,10 +73,42 @@ def lock(path: Path, number: int, *, only_test: bool = False) -> bool:
 def unlock(path: Path, number: int) -> None:
     with _turn:
         if number in _held.get(path, ()):
-            os.lseek(_descriptors[path], number, os.SEEK_SET)
-            _lock_byte(_descriptors[path], _FREE, 1)
+            _act(_descriptors[path], number, "free")
             _held[path].remove(number)
             _close_if_unused(path)
+
+
+class Presence:
+    """Repeats the two shared locks by which SQLite tells other processes that a database is open.
+
+    SQLite's are plain POSIX locks. Without them, another process would think itself alone, and
+    remove the write-ahead log along with this one's later commits.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        # The first of its SHARED bytes, and the "dead man's switch" of the log's index.
+        self._bytes = {path: 0x40000002, Path(f"{path}-shm"): 128}
+        with _turn:
+            _connections[path] += 1
+
+    def show(self) -> None:
+        if sys.platform == "linux":
+            for file, number in self._bytes.items():
+                lock(file, number, "share")
+
+    def end(self, close: Callable[[], None]) -> None:
+        """The last connection closes in between, so it can tidy up while its own locks last."""
+        with _turn:
+            _connections[self._path] -= 1
+            is_last = not _connections[self._path]
+            files = [file for file in self._bytes if is_last and file in _held]
+            for file in files:
+                _act(_descriptors[file], self._bytes[file], "free")
+            close()
+            for file in files:
+                _held[file].clear()
+                _close_if_unused(file)
 
 
 def _close_if_unused(path: Path) -> None:
@@ -68,11 +118,12 @@ def _close_if_unused(path: Path) -> None:
 
 
 def _forget() -> None:
-    """A forked child inherits no lock."""
+    """A forked child must not keep its parent's locks alive."""
     global _turn
-    _turn = threading.Lock()
-    for numbers in _held.values():
-        numbers.clear()
+    _turn = threading.RLock()
+    _held.clear()
+    while _descriptors:
+        os.close(_descriptors.popitem()[1])
 
 
 if hasattr(os, "register_at_fork"):

@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from gatecall.journal.database import Database, lock_number
 from gatecall.state.errors import JournalError
@@ -46,6 +47,8 @@ class PostgresDatabase(Database):
         self._held: set[int] = set()
         host, port, database = (parts.get(part, "") for part in ("host", "port", "dbname"))
         self.name = f"postgresql://{host}{f':{port}' if port else ''}/{database}"
+        public = {key: value for key, value in parts.items() if not _is_secret(key)}
+        self.location = f"postgresql://?{urlencode(public, safe='/,', quote_via=quote)}"
 
     def lock(self, run_id: str) -> bool:
         number = lock_number(run_id)
@@ -106,3 +109,7 @@ class PostgresDatabase(Database):
             with open(os.devnull, "rb") as nothing:  # noqa: PTH123
                 os.dup2(nothing.fileno(), self._connection.fileno())
             self.close()
+
+
+def _is_secret(setting: str) -> bool:
+    return setting.endswith(("password", "_secret", "_key"))

@@ -28,11 +28,19 @@ class Caller:
     Attributes:
         emit: Takes events and signals, if the caller streams.
         submit: Runs a function on the caller's thread, if that is not the event loop's.
+        shown: How many of the run's events are not news to it.
     """
 
     run: Run[Any] | None = None
     emit: Callable[[Event | Signal], None] | None = None
     submit: Callable[[Callable[[], Any]], Future[Any]] | None = None
+    shown: int | None = None
+
+    def show(self, up_to: int | None = None) -> None:
+        if self.emit and self.run and self.shown is not None:
+            for event in self.run.events[self.shown : up_to]:
+                self.emit(event)
+                self.shown += 1
 
     async def catch_up(self) -> None:
         """Return when the caller has dealt with all that has happened, and the run may go on."""
@@ -44,7 +52,7 @@ class Recorder:
     def __init__(self, run: Run[Any], caller: Caller) -> None:
         self.run = caller.run = run
         self.state = run.state
-        self.caller = caller
+        self.caller, caller.shown = caller, len(run.events)
         self._journal = cast("Journal | None", run.journal)
         self._trace: Callable[[Event], None] | None = None
         if "opentelemetry.trace" in sys.modules:  # Or else nobody has set up tracing.
@@ -60,8 +68,8 @@ class Recorder:
             self.run.record(event)
             if self._trace:
                 self._trace(event)
-            if self.caller.emit:
-                self.caller.emit(event)
+        if self.caller.emit and not self._journal:
+            self.caller.show()
 
     def delegate(self, start: RunStarted) -> "Recorder":
         """For the agent that works on the call `start.run_id`. It is started if it is new."""
@@ -72,10 +80,11 @@ class Recorder:
         return recorder
 
     async def commit(self) -> None:
+        if self._journal:  # What a consumer has seen survives a crash.
+            await asyncio.wrap_future(self._journal.save(self.run))
+            self.caller.show(up_to=self.run.saved)
         # A consumer that stops at an event can rely on nothing more being started.
         await self.caller.catch_up()
-        if self._journal:
-            await asyncio.wrap_future(self._journal.save(self.run))
 
 
 @asynccontextmanager

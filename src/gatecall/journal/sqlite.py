@@ -13,8 +13,17 @@ from gatecall.state.errors import JournalError
 _BUSY_SECONDS = 30
 _CHECKED_UP_TO_BYTES = 16_000_000  # In a larger file, damage shows when it is reached.
 
-# Closing one of these, if only after a read, would drop the locks that this process has on it.
+# A model may neither read nor replace these.
 FILES_IN_USE: set[Path] = set()
+
+
+class _Connection(sqlite3.Connection):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self.presence = locks.Presence(path)
+
+    def close(self) -> None:
+        self.presence.end(super().close)
 
 
 class SqliteDatabase(Database):
@@ -27,21 +36,21 @@ class SqliteDatabase(Database):
         self._path = Path(path).expanduser().resolve()
         self._locks = Path(f"{self._path}-locks")
         self._is_checked = False
-        self.name = str(self._path)
+        self.name = self.location = str(self._path)
         FILES_IN_USE.update(Path(self.name + end) for end in ("", "-wal", "-shm", "-locks"))
 
     def lock(self, run_id: str) -> bool:
-        return self._lock(run_id, only_test=False)
+        return self._lock(run_id, "take")
 
     def unlock(self, run_id: str) -> None:
         locks.unlock(self._locks, lock_number(run_id))
 
     def is_locked(self, run_id: str) -> bool:
-        return not self._lock(run_id, only_test=True)
+        return not self._lock(run_id, "test")
 
-    def _lock(self, run_id: str, *, only_test: bool) -> bool:
+    def _lock(self, run_id: str, action: locks.Action) -> bool:
         try:
-            return locks.lock(self._locks, lock_number(run_id), only_test=only_test)
+            return locks.lock(self._locks, lock_number(run_id), action)
         except OSError as error:
             raise JournalError(f"The journal {self.name} cannot be locked: {error}") from None
 
@@ -49,9 +58,7 @@ class SqliteDatabase(Database):
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError):  # SQLite gives its side files the mode of this one.
             self._path.touch(0o600, exist_ok=False)
-        return sqlite3.connect(
-            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
+        return _Connection(self._path)
 
     def _prepare(self) -> None:
         try:
@@ -66,6 +73,8 @@ class SqliteDatabase(Database):
             raise self._unusable(f"is damaged, or is not a journal ({error})") from None
         self._is_checked = True
         self._use_write_ahead_log()
+        self._has_tables()  # A read, which opens the log.
+        self._connection.presence.show()
         # By default the log grows to 4 MB, and stays as large as the largest result made it.
         self._execute("PRAGMA wal_autocheckpoint = 100")
         self._execute("PRAGMA journal_size_limit = 500000")

@@ -12,11 +12,14 @@ import msgspec
 
 from gatecall.journal.database import Database, Sql
 from gatecall.state.errors import JournalError
+from gatecall.state.events import AnyEvent
 from gatecall.state.run import Run
 from gatecall.state.values import RunStatus
 from gatecall.threads import in_thread
 
 _LISTED_PROMPT_CHARACTERS = 500
+
+decode_event = msgspec.json.Decoder(AnyEvent).decode
 
 
 class _Append(NamedTuple):
@@ -85,6 +88,8 @@ class Writer:
         events = run.events[first : append.length]
         try:
             texts = [msgspec.json.encode(event).decode() for event in events]
+            for text in texts:  # One that could not be read back would take its run with it.
+                decode_event(text)
         except (TypeError, ValueError) as error:
             return f"An event of run {run.id} cannot be written as JSON: {error}"
         if first == 0 and not self._list(sql, run):
