@@ -96,3 +96,21 @@ def test_a_wrong_journal_or_id_gets_one_line(desk):
             1,
             True,
         )
+
+
+def test_a_policy_given_on_resuming_stays_with_the_run(desk):
+    desk.write("policy.toml", '[[rule]]\ntool = "echo"\naction = "deny"')
+    desk.model_says(call("refund"), call("echo", text="a"), "Done.")
+    run_id = desk.json("run", "go", *SHOP)["id"]
+    desk.run("resume", run_id, "--policy", "policy.toml")
+    desk.run("approve", run_id)
+    assert [made["status"] for made in desk.json("resume", run_id)["calls"]] == ["ok", "denied"]
+
+
+def test_a_doubt_from_an_earlier_run_can_be_resolved_in_the_one_that_continues_it(desk):
+    desk.write("lossy.py", "def send():\n    raise TimeoutError")
+    desk.model_says(call("send"), "Unsure.", "Still unsure.")
+    first = desk.json("run", "go", "--tools", "lossy.py")["id"]
+    resolve = printed(desk.run("run", "and?", "--after", first), "If the earlier send")
+    assert desk.run(*resolve).returncode == 0
+    assert "If the earlier" not in desk.run("show", resolve[1]).stdout

@@ -175,7 +175,7 @@ def test_a_person_at_a_terminal_decides_and_ctrl_c_keeps_the_chat(desk):
         try:
             os.write(person, b"refund me\n")
             question = expect("Run it?")
-            os.write(person, b"too much\n")
+            os.write(person, b"too much\ny\n")  # The second line answers nothing.
             expect("Run it?")
             os.write(person, b"y\n")
             expect("Settled.")
@@ -199,3 +199,33 @@ def test_a_person_at_a_terminal_decides_and_ctrl_c_keeps_the_chat(desk):
 def test_help_does_not_load_the_library():
     check = "import sys, gatecall.cli; print({'pydantic', 'aiohttp'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+def test_stdout_holds_only_the_answer_however_tools_print(desk):
+    desk.write(
+        "noisy.py",
+        """
+        import subprocess, sys
+        from gatecall import tool
+
+        sys.stdout.reconfigure(line_buffering=True)
+
+        def shout():
+            sys.stdout.buffer.write(b"bytes\\x1b[2J")
+            subprocess.run([sys.executable, "-c", "print('subprocess')"])
+
+        apart = tool(lambda: print("apart\\x1b[2J"), name="apart", run_in="process")
+        """,
+    )
+    desk.model_says([call("shout"), call("apart")], "Done.")
+    done = desk.run("run", "go", "--tools", "noisy.py")
+    assert (done.stdout, "\x1b" in done.stderr) == ("Done.\n", False)
+    assert all(word in done.stderr for word in ("bytes\\x1b", "subprocess", "apart\\x1b"))
+
+
+def test_an_answer_that_the_terminal_cannot_encode_is_still_shown(desk):
+    desk.env["PYTHONIOENCODING"] = "cp1252"
+    desk.model_says("₹5")
+    done = desk.run("run", "go")
+    assert done.stdout == "\\u20b95\n"
+    assert "\\u20b95" in desk.run("show", done.stderr.split()[-1]).stdout

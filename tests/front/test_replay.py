@@ -77,3 +77,12 @@ def test_stopped_dry_and_continued_runs_replay():
     )
     for run in (stop.value.run, dry, tainted):
         assert statuses(replay(run, agent_for(tools))) == statuses(run)
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_a_call_that_only_waited_or_was_noted_is_compared_too(dry_run):
+    recorded = play(desk([]), call("pay"), dry_run=dry_run)
+    replay(recorded, agent_for(desk([])))
+    for today in (agent_for([]), agent_for(desk([]), policy=lambda _: Allow())):
+        with pytest.raises(ReplayDiffers):
+            replay(recorded, today)

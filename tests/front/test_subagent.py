@@ -146,7 +146,8 @@ def test_a_crash_in_the_child_waits_for_a_person(tmp_path, yard, did):
         from gatecall import Agent, tool
         from gatecall.testing import ScriptedModel, call
         child = Agent(ScriptedModel([call("drain")]), [tool(lambda: os._exit(1), name="drain")])
-        Agent(ScriptedModel([call("agent", task="t")]), [child.as_tool()], journal="runs.db").run("go")
+        model = ScriptedModel([call("agent", task="t")])
+        Agent(model, [child.as_tool()], journal="runs.db").run("go")
         """,
     )
     agent = agent_for([agent_for(yard).as_tool()], journal=tmp_path / "runs.db")
@@ -159,3 +160,51 @@ def test_a_crash_in_the_child_waits_for_a_person(tmp_path, yard, did):
 def test_replay_serves_a_childs_answer(yard, did):
     tools = [agent_for(yard, call("drain")).as_tool()]
     assert (statuses(replay(play(tools, TASK), agent_for(tools))), did) == (["ok"], ["drain"])
+
+
+class Slow:
+    """Calls `look` for ever."""
+
+    name = "slow"
+
+    def has_price(self):
+        return False
+
+    async def reply(self, request, emit):
+        await asyncio.sleep(0.005)
+        return Reply(calls=(call("look"),), usage=Usage(1, 10))
+
+
+@pytest.mark.parametrize("budget", [Budget(rounds=4), Budget(tokens=25), Budget(calls=9)])
+def test_agents_side_by_side_share_one_budget(budget):
+    ticks = count()
+    child = Agent(Slow(), [tool(lambda: next(ticks), name="look", effect="read")])
+    first = Reply(calls=(TASK,) * 8, usage=Usage(1))
+    try:
+        run = play([child.as_tool()], first, budget=budget)
+    except BudgetExceeded as stop:
+        run = stop.run
+    assert run.state.started_calls == 9 if budget.calls else run.usage.rounds == 4
+
+
+def test_an_unpriced_agent_under_a_usd_budget_fails_before_the_first_request():
+    agent = agent_for([Agent(Slow()).as_tool()], budget=Budget(usd=1))
+    with pytest.raises(ValueError, match="none is known for slow"):
+        agent.run("go")
+
+
+def test_a_timeout_on_an_agent_is_refused_and_not_ignored():
+    with pytest.raises(ValueError, match="timeout= does not apply"):
+        agent_for([tool(Agent(Slow()).as_tool(), timeout=1)])
+
+
+def test_no_side_effect_follows_an_agent_that_failed_before_its_irreversible_work(yard):
+    child = Agent(ScriptedModel([]), yard)
+    run = play([child.as_tool(), tool(lambda: 1, name="mail")], [TASK, call("mail")])
+    assert statuses(run) == ["error", "skipped"]
+
+
+def test_the_callers_hook_changes_what_its_agent_is_shown(yard):
+    child = agent_for(yard, call("drain"))
+    play([child.as_tool()], TASK, on_result=lambda _, text: "hidden")
+    assert child.model.messages[2].results[0].text == "hidden"

@@ -1,13 +1,15 @@
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Base64Bytes, BaseModel, ConfigDict, Field
 
-from gatecall import tool
+from gatecall import Tool, tool
 from gatecall.testing import Reply, ToolCall, call
 from tests.scripts import agent_for, assert_calls_are_paired, only_call, play, statuses
 
@@ -236,3 +238,37 @@ def test_blank_and_repeated_ids_become_distinct(provider_id):
     assert [made.result for made in run.calls] == [f"tide at {port}" for port in "abcd"]
     assert len({made.id for made in run.calls}) == 4
     assert_calls_are_paired(agent.model.messages)
+
+
+def test_an_iterable_is_checked_beforehand_and_reaches_the_tool_whole():
+    class Batch(BaseModel):
+        keys: Iterable[int]
+
+    def add(first: Iterable[int], batch: Batch):
+        return sum(first) + sum(batch.keys)
+
+    assert only_call(add, call("add", first=[1, 2], batch={"keys": [4]})).result == "7"
+
+
+def test_binary_data_reaches_the_tool():
+    def size(data: Base64Bytes):
+        return data.hex()
+
+    assert only_call(size, call("size", data="/wD+")).result == "ff00fe"
+
+
+@pytest.mark.parametrize(("when", "status"), [("2024", "invalid"), ("2024-01-02", "ok")])
+def test_a_bare_number_is_not_taken_for_a_unix_time(when, status):
+    def book(at: datetime): ...
+
+    assert only_call(book, call("book", at=when)).status == status
+    assert tool(book).schema["properties"]["at"] == {"format": "date-time", "type": "string"}
+
+
+def test_a_raw_schema_lifts_neither_what_a_partial_fixed_nor_an_effect():
+    @tool(effect="irreversible")
+    def pay(amount: int, account: str): ...
+
+    raw = Tool.from_schema("pay", "", {}, partial(pay, account="ours"))
+    run = play([raw], call("pay", amount=1, account="theirs"), call("pay", amount=1))
+    assert statuses(run) == ["invalid", "waiting"]

@@ -269,3 +269,8 @@ def test_continuing_a_waiting_run_closes_its_calls_for_good(shop):
     assert_calls_are_paired(agent.model.messages)
     agent.resume(first)
     assert (statuses(first), shop.did) == (["skipped", "skipped"], [])
+
+
+@pytest.mark.parametrize(("name", "status"), [("refnud", "skipped"), ("lok", "ok")])
+def test_no_side_effect_follows_a_misspelt_irreversible_call(shop, name, status):
+    assert statuses(play(shop.tools, [call(name), call("note")])) == ["invalid", status]

@@ -5,12 +5,15 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import aiohttp
 import pytest
 
 from gatecall import Context, ToolError, events, tool
 from gatecall.testing import call
+from tests.loopback import Loopback, Response
 from tests.scripts import agent_for, only_call, play, run_script, statuses
 
 
@@ -248,3 +251,34 @@ def test_progress_reaches_the_stream_before_the_result(run_in):
     items = list(agent_for([work], call("work")).stream("go"))
     shown = [item for item in items if isinstance(item, events.CallProgress | events.CallFinished)]
     assert (shown[0].message, shown[1].status) == ("half way", "ok")
+
+
+def test_a_retry_gets_the_arguments_as_they_were():
+    seen = []
+
+    @tool(effect="read", retries=1)
+    def fetch(ids: list[int]):
+        seen.append(ids.pop())
+        raise OSError
+
+    only_call(fetch, call("fetch", ids=[1, 2]))
+    assert seen == [2, 2]
+
+
+@pytest.mark.parametrize(("code", "status"), [(400, "error"), (504, "unknown")])
+def test_an_http_error_is_in_doubt_only_if_it_says_that_contact_was_lost(code, status):
+    def charge():
+        try:
+            urlopen(server.url, b"")
+        except HTTPError as error:
+            error.close()
+            raise
+
+    with Loopback(Response("", code)) as server:
+        assert only_call(charge, call("charge")).status == status
+
+
+def test_a_variant_of_an_async_tool_stays_on_the_event_loop():
+    async def where(): ...
+
+    assert tool(tool(where), name="other").run_in is None

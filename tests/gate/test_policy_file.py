@@ -1,7 +1,9 @@
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
+from pydantic import AliasChoices, BaseModel, Field
 
 from gatecall import tool
 from gatecall.testing import call
@@ -107,3 +109,42 @@ def test_a_slip_in_the_file_is_an_error_that_says_where(path, old, new, message)
     path.write_text(RULES.replace(old, new, 1))
     with pytest.raises(ValueError, match=f"policy.toml.*{message}"):
         agent_for(TOOLS, policy=path)
+
+
+@pytest.mark.parametrize(
+    ("amount", "status"),
+    [
+        ("3.33333333333333333333333", "ok"),
+        ("49.99999999999999999999", "ok"),
+        ("50.00000000000000000001", "waiting"),
+        ("999.9999999999999999999", "waiting"),
+        ("1e400", "denied"),
+    ],
+)
+def test_an_amount_with_more_digits_than_a_float_is_compared_exactly(path, amount, status):
+    path.write_text(RULES)
+    assert statuses(play(TOOLS, call("refund", amount=amount), policy=path)) == [status]
+
+
+@pytest.mark.parametrize(
+    ("action", "statuses_for"),
+    [("deny", ["waiting", "denied", "denied"]), ("allow", ["waiting", "ok", "waiting"])],
+)
+def test_doubt_leans_the_safe_way_under_not(path, action, statuses_for):
+    path.write_text(f'[[rule]]\ntool = "refund"\naction = "{action}"\nwhen.amount.not.maximum = 50')
+    made = [play(TOOLS, call("refund", amount=a), policy=path).calls[0] for a in (5, 500, None)]
+    assert [each.status for each in made] == statuses_for
+
+
+def test_a_condition_names_an_argument_as_the_model_does(path):
+    class Payee(BaseModel):
+        country_code: str = Field(validation_alias=AliasChoices("countryCode", "cc"))
+
+    def pay(to: Annotated[Payee | None, Field(alias="payee")]): ...
+
+    path.write_text(
+        '[[rule]]\ntool = "pay"\naction = "deny"\nwhen.payee.required = ["countryCode"]\n'
+        'when.payee.type = "object"\nwhen.payee.properties.countryCode.const = "XX"'
+    )
+    calls = [call("pay", payee={"countryCode": code}) for code in ("IN", "XX")]
+    assert statuses(play([pay], calls, policy=path)) == ["ok", "denied"]

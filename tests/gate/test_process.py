@@ -95,7 +95,7 @@ def test_a_tool_may_live_in_a_script_with_no_main_guard(tmp_path):
         print(Agent(model, [volume]).run("go").calls[0].result)
         """,
     )
-    assert (done.stdout, done.stderr) == ("27\n", "measuring\n")
+    assert (done.stdout, done.stderr) == ("measuring\n27\n", "")
 
 
 def test_the_work_dies_with_its_parent(tmp_path):

@@ -3,6 +3,7 @@ import logging
 import sys
 from datetime import datetime
 from decimal import Decimal
+from urllib.parse import quote
 from uuid import UUID
 
 import pytest
@@ -186,3 +187,26 @@ def test_the_result_hook_runs_before_anything_is_shown_or_kept():
 def test_a_result_hook_that_fails_withholds_the_result():
     made = only_call(returning("card 4242"), call("get"), on_result=lambda call, text: 1 / 0)
     assert (made.status, made.result) == ("ok", "The tool ran, but its result is withheld.")
+
+
+@pytest.mark.parametrize("spell", [str, repr, lambda secret: quote(secret, safe="")])
+def test_a_secret_is_masked_however_it_is_spelt(monkeypatch, spell):
+    monkeypatch.setenv("BANK_TOKEN", secret := "open\\se same")
+    error = ValueError(f"{spell(secret)} at postgresql://me:a/b+c@db/x or http://web:80/u/@me")
+    text = only_call(raising(error), call("get")).result
+    assert (
+        text.replace("'", "") == "ValueError: *** at postgresql://***@db/x or http://web:80/u/@me"
+    )
+
+
+@pytest.mark.parametrize("kind", [ValueError, RuntimeError])
+def test_on_result_redacts_the_stored_error_too(kind):
+    def redact(_, text):
+        return text.replace("4111", "****")
+
+    run = play([raising(kind("card 4111"))], call("get"), on_result=redact)
+    assert run.calls[0].error == f"{kind.__name__}: card ****"
+
+
+def test_a_subclass_of_str_goes_as_text():
+    assert only_call(returning(enum.StrEnum("Side", "east").east), call("get")).result == "east"

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gatecall import Budget, BudgetExceeded, events
+from gatecall import Budget, BudgetExceeded, RunBusy, events
 from tests.servers import free_port, wait_until
 from tests.temporal.fleet import clerk
 
@@ -161,3 +161,11 @@ def test_a_killed_and_a_frozen_worker_repeat_no_effect(fleet):
             assert call.id in payer
         else:
             assert (call.status, int(payer.get(call.id, killed.pid))) == ("unknown", killed.pid)
+
+
+def test_a_run_that_awaits_its_turn_cannot_be_continued(fleet):
+    async def twice(queue):
+        await queue.submit("and then", after=await queue.submit("first"))
+
+    with pytest.raises(RunBusy):
+        soon(twice(fleet.queue()))

@@ -79,3 +79,13 @@ def test_creating_runs_and_overwriting_waits(root):
 def test_what_is_read_is_untrusted_unless_declared_otherwise(root, options, status):
     replies = call("list_files"), call("write_file", path="b", content="")
     assert play(files(root, **options), *replies).status == status
+
+
+def test_overwriting_keeps_the_line_ends_and_mark_that_reading_hid(use, root):
+    use("overwrite_file", "docs/a.txt", use("read_file", "docs/a.txt").replace("one", "two"))
+    assert (root / "docs" / "a.txt").read_bytes() == b"\xef\xbb\xbftwo\r\nHigh Tide\r\n"
+
+
+def test_search_finds_an_accent_however_it_is_composed(use, root):
+    (root / "menu").write_bytes("cafe\u0301".encode())
+    assert use("search_files", "CAF\xc9").startswith("menu:1:")

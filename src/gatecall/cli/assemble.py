@@ -12,6 +12,7 @@ from gatecall.cli.load import absolute, load_agent, load_tools
 from gatecall.cli.progress import ask_person
 from gatecall.cli.terminal import Mistake, has_person, mistakes
 from gatecall.front.agent import Agent
+from gatecall.front.waking import is_served
 from gatecall.gate.outcome import mask
 from gatecall.journal.journal import Journal
 from gatecall.models.model import Model
@@ -56,12 +57,12 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def over(self, run: Run[Any]) -> "Options":
         """The run's own options, except where these say otherwise."""
-        if "serve" in run.start.launch:
+        if is_served(run):
             raise Mistake(
                 f"Run {run.id} is an MCP client's call, and only that client can go on with it. "
                 "Have the assistant make the same call again."
             )
-        stored = run.start.launch.get("options", {})
+        stored = run.state.launch.get("options", {})
         given = msgspec.to_builtins(self.anchored())
         given = {name: value for name, value in given.items() if value}
         if not (stored or given.keys() & {"agent", "tools", "mcp", "files", "sqlite"}):
@@ -73,7 +74,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
             raise Mistake("The run's --base-url or --mcp had a secret, not kept. Give it again.")
         if not (options.agent or options.model):
             options = msgspec.structs.replace(options, model=tuple(run.start.model.split(", ")))
-        if run.start.has_policy and not (options.policy or options.agent):
+        if run.state.has_policy and not (options.policy or options.agent):
             raise Mistake(f"Run {run.id} had a policy. Name its --agent, or give --policy.")
         return options
 

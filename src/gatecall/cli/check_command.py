@@ -3,13 +3,12 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from gatecall.cli import options
-from gatecall.cli.terminal import Mistake, ToolPrints, mistakes, one_line, write
+from gatecall.cli.terminal import Mistake, mistakes, one_line, stdout_for_the_answer, write
 
 if TYPE_CHECKING:
     from gatecall.front.lint.report import Report
@@ -31,10 +30,10 @@ def check(as_json: bool, **given: Any) -> None:
     """
     import msgspec
 
-    with mistakes(), redirect_stdout(ToolPrints()):
+    with stdout_for_the_answer() as out, mistakes():
         report = _report(given)
-    lines = [json.dumps(msgspec.to_builtins(report), indent=2)] if as_json else _lines(report)
-    write(sys.stdout, "\n".join(lines) + "\n")
+        lines = [json.dumps(msgspec.to_builtins(report), indent=2)] if as_json else _lines(report)
+        write(out, "\n".join(lines) + "\n")
     sys.exit(1 if report.findings else 0)
 
 

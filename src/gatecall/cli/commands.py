@@ -1,5 +1,6 @@
 """The commands. What they do is imported only when one of them runs."""
 
+import io
 import sys
 from typing import Any
 
@@ -15,6 +16,8 @@ from gatecall.state.errors import JournalError, RunBusy
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A legacy encoding must not lose a run.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except (JournalError, RunBusy) as error:

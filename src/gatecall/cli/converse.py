@@ -3,13 +3,13 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO, cast
 
 from gatecall.cli.assemble import Options, assemble, changed_budget
 from gatecall.cli.journals import next_steps, open_journal
 from gatecall.cli.progress import Progress, list_tools
-from gatecall.cli.terminal import Mistake, ToolPrints, has_person, mistakes, note, write
+from gatecall.cli.terminal import Mistake, has_person, mistakes, note, stdout_for_the_answer, write
 from gatecall.front.agent import Agent
 from gatecall.front.callers import Stream
 from gatecall.state.errors import BudgetExceeded, JournalError, ModelError
@@ -110,8 +110,7 @@ class _Notes(logging.Handler):
 @contextmanager
 def keeping_stdout() -> Iterator[TextIO]:
     logging.getLogger("gatecall").addHandler(_Notes(logging.WARNING))
-    out = sys.stdout
-    with redirect_stdout(cast(TextIO, ToolPrints())):
+    with stdout_for_the_answer() as out:
         yield out
 
 

@@ -3,13 +3,13 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import platformdirs
 
 from gatecall.cli.load import load_agent
 from gatecall.cli.terminal import Mistake, mistakes
-from gatecall.front.waking import has_worker
+from gatecall.front.waking import has_worker, is_served
 from gatecall.journal.journal import Journal
 from gatecall.state.run import Run
 
@@ -32,9 +32,21 @@ def open_journal(
 
 
 def command(words: str, run: Run[Any]) -> str:
-    name = getattr(run.journal, "name", "")
-    is_usual = name == str(_usual().resolve()) and "GATECALL_JOURNAL" not in os.environ
-    return f"gatecall {words}" + ("" if is_usual else f" --journal {shlex.quote(name)}")
+    journal, preset = cast(Journal, run.journal), os.environ.get("GATECALL_JOURNAL")
+    # A URL in the environment may have a password, which is never printed.
+    if preset and "://" in preset and not journal.is_file:
+        from gatecall.journal.postgres import PostgresDatabase
+
+        is_implied = PostgresDatabase(preset).location == journal.location
+    else:
+        is_implied = not preset and journal.name == str(_usual().resolve())
+    return f"gatecall {words}" + f" --journal {shlex.quote(journal.location)}" * (not is_implied)
+
+
+def resume_command(run: Run[Any]) -> str:
+    agent = "" if run.state.launch.get("options") else " --agent MODULE:NAME"
+    larger = " --budget NAME=NUMBER" * (run.status == "stopped")
+    return command(f"resume {run.id}{agent}{larger}", run)
 
 
 def next_steps(run: Run[Any]) -> list[str]:
@@ -48,11 +60,17 @@ def next_steps(run: Run[Any]) -> list[str]:
             verb = "run it again" if call.status == "unknown" else f"approve {call.name}"
             steps.append(f"To {verb}: " + command(f"approve {run.id} {call.id}", run))
             steps.append("To refuse: " + command(f"deny {run.id} {call.id}", run))
-    if has_worker(run) and run.status in ("running", "waiting"):
+    for call_id, unknown in run.state.memory.unknown.items():
+        if not run.find(call_id):
+            resolve = command(f"resolve {run.id} {call_id} RESULT", run)
+            steps.append(f"If the earlier {unknown.effect.name} happened: {resolve}")
+    is_open = run.status in ("running", "waiting")
+    if is_served(run):
+        steps += ["Then have the assistant make the same call again."] * is_open
+    elif has_worker(run) and is_open:
         steps.append("A worker goes on with it.")
     elif run.status != "done":
-        larger = " --budget NAME=NUMBER" if run.status == "stopped" else ""
-        steps.append("To go on: " + command(f"resume {run.id}{larger}", run))
+        steps.append(f"To go on: {resume_command(run)}")
     return steps
 
 

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 import click
 
-from gatecall.cli.terminal import note, one_line, write
+from gatecall.cli.terminal import drop_typed_ahead, note, one_line, write
 from gatecall.front.agent import Agent
 from gatecall.gate.verdict import CheckedCall, Deny
 from gatecall.state import events
@@ -34,6 +34,7 @@ def list_tools(agent: Agent[Any]) -> None:
 
 def ask_person(call: CheckedCall) -> bool | Deny:
     """The arguments are shown whole and escaped, so that nothing hides in them."""
+    drop_typed_ahead()  # It is no answer to a question that nobody had seen.
     note(f"? {call.name} needs approval. {one_line(call.reason, 2000)}", fg="yellow", bold=True)
     note(exact_json(call.validated, indent=2))
     note("Run it? [y/N, or type a reason to deny] ", end="", bold=True)

@@ -62,11 +62,15 @@ def decide(
     run_id: str, call_id: str | None, journal: str | None, decision: Callable[[Run[Any], str], None]
 ) -> None:
     run = _load(run_id, journal)
-    call = _choose(run, call_id or run_id.partition("-")[2])  # A call's id names its run too.
+    if call_id and (doubt := run.state.memory.unknown.get(call_id)):  # Maybe an earlier run's.
+        name, arguments = doubt.effect
+    else:
+        call = _choose(run, call_id or run_id.partition("-")[2])  # A call's id names its run too.
+        call_id, name, arguments = call.id, call.name, call.arguments
     with mistakes():
-        decision(run, call.id)
+        decision(run, call_id)
     wake(run)
-    note(f"Recorded for {call.name} {exact_json(call.arguments)}.")
+    note(f"Recorded for {name} {exact_json(arguments)}.")
     for step in next_steps(run):
         note(step)
 

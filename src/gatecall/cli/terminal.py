@@ -1,6 +1,7 @@
 """All that the command line prints passes through here, where control characters become text."""
 
 import io
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -36,17 +37,38 @@ def write(stream: TextIO, text: str) -> None:
     click.echo(inert(text), file=stream, nl=False)
 
 
-class ToolPrints(io.TextIOBase):
-    """Stands in for stdout while tools run, since stdout is for the answer alone."""
+@contextmanager
+def stdout_for_the_answer() -> Iterator[TextIO]:
+    """Whatever tools and their subprocesses print goes to stderr instead."""
+    sys.stdout.flush()
+    with os.fdopen(
+        os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace"
+    ) as answer:
+        os.dup2(2, 1)
+        # For good, since a tool that has timed out may print after the answer.
+        sys.stdout = io.TextIOWrapper(_Prints(), "utf-8", "backslashreplace", write_through=True)
+        yield answer
 
-    encoding = "utf-8"
 
-    def write(self, text: str) -> int:
-        write(sys.stderr, text)
-        return len(text)
+class _Prints(io.RawIOBase):
+    name = "<stdout>"
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        write(sys.stderr, bytes(data).decode(errors="backslashreplace"))
+        return len(data)
 
     def fileno(self) -> int:
-        return sys.stderr.fileno()
+        return 1
+
+
+def drop_typed_ahead() -> None:
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 class Failure(click.ClickException):

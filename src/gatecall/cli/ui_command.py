@@ -90,20 +90,18 @@ async def _serve(
 
 
 def _command(run: "Run[Any]") -> str:
-    from gatecall.cli.journals import command
+    from gatecall.cli.journals import resume_command
 
     if run.state.has_context:  # It is never stored, so only the application can give it again.
         return f'agent.resume("{run.id}", context=...)'
-    agent = "" if run.start.launch.get("options") else " --agent MODULE:NAME"
-    budget = " --budget NAME=NUMBER" * (run.status == "stopped")
-    return command(f"resume {run.id}{agent}{budget}", run)
+    return resume_command(run)
 
 
 def _agent_for(source: str, journal: "Journal", run: "Run[Any]") -> "Agent[Any]":
     from gatecall.cli.assemble import Options, assemble
     from gatecall.cli.load import load_agent
 
-    if stored := run.start.launch.get("options"):
+    if stored := run.state.launch.get("options"):
         difference = _difference_in_launch(source, stored)
     else:
         difference = _difference_in_setup(load_agent(source), run)
@@ -111,7 +109,7 @@ def _agent_for(source: str, journal: "Journal", run: "Run[Any]") -> "Agent[Any]"
         raise Mistake(f"This is not a run of {source}: {difference}.")
     with mistakes():
         agent = assemble(Options(agent=source).over(run), journal)
-    if run.start.has_policy and not agent.setup.rules.policies:
+    if run.state.has_policy and not agent.setup.rules.policies:
         raise Mistake(f"{source} has no policy. When this run began, it had a policy.")
     # Even the agent's own might ask on this terminal. With none, questions come to the inbox.
     agent.setup.rules.approver = None

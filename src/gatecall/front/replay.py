@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from gatecall.front.agent import Agent
 from gatecall.front.callers import block_on
-from gatecall.gate.verdict import CheckedCall, Deny
+from gatecall.gate.verdict import DOUBT, CheckedCall, Deny
 from gatecall.journal.recorder import Caller, Recorder
 from gatecall.loop.advance import advance
 from gatecall.models.scripted import ScriptedModel
+from gatecall.state import closing
 from gatecall.state.call import Call
 from gatecall.state.errors import RunError
 from gatecall.state.events import CallDecided, CallFinished, Delegated
@@ -59,7 +60,8 @@ class _Replay:
         setup.rules.approver, setup.rules.stand_in = self._decide, self._serve
         setup.rules.assume_yes = False
         # The same run id gives the same call ids and idempotency keys.
-        today.record(replace(recorded.start, budget=Budget(None), dry_run=recorded.state.dry_run))
+        start = replace(recorded.start, budget=Budget(None), has_policy=False)
+        today.record(replace(start, dry_run=recorded.state.dry_run))
 
         async def work(caller: Caller) -> None:
             with suppress(RunError):  # At the latest, when the recorded replies run out.
@@ -108,11 +110,17 @@ class _Replay:
                     )
 
     def _aspects(self, then: Call, now: Call) -> Iterator[tuple[str, object, object]]:
-        if then.reason is None and (then.is_open or then.status == "skipped"):
+        was_noted = (then.result or "").startswith(closing.DRY_RUN)
+        was_held = (then.is_open or then.status == "skipped") and not was_noted
+        if was_held and then.reason is None:
             return  # The gate never got to it.
-        if not then.interrupted and now.status not in ("invalid", "skipped"):
+        # A doubt that a person has since resolved is served as resolved.
+        was_doubted = then.interrupted or DOUBT in (then.reason or "")
+        if not was_doubted and (now.effect or now.status not in ("invalid", "skipped")):
             yield "whether it needs approval", then.reason is not None, now.reason is not None
-        if then.is_open or then.status == "skipped" or then.interrupted:
+        if was_held and now.validated is not None:
+            yield "its validated arguments", then.validated, now.validated
+        if then.interrupted or (was_held and now.status != "invalid"):
             return
         if then.status != now.status:
             yield "its status", f"{then.status}: {then.result}", f"{now.status}: {now.result}"

@@ -5,20 +5,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gatecall.front.waking import has_worker
 from gatecall.journal.journal import Journal
 from gatecall.journal.recorder import Caller, Recorder, holding
 from gatecall.loop.advance import advance
 from gatecall.loop.setup import Setup
 from gatecall.state import closing
 from gatecall.state.events import RunStarted
-from gatecall.state.run import Run, new_run_id
+from gatecall.state.run import Run, busy, new_run_id
 from gatecall.state.values import Budget
 from gatecall.threads import off_loop
 from gatecall.tools.schema import Invalid
 
 
 class Runs:
-    """An agent's runs. `launch` is stored with each new one, for the front end that set it."""
+    """An agent's runs. `launch` is stored with each, for the front end that set it."""
 
     def __init__(self, setup: Setup, journal: Journal | None) -> None:
         self.launch: dict[str, Any] = {}
@@ -29,9 +30,12 @@ class Runs:
         self, prompt: str, after: Run[Any] | str | None, context: Any, caller: Caller
     ) -> Run[Any]:
         run, started = await self._new(prompt, after, has_context=context is not None)
-        async with holding(run, started.run_id):
-            (recorder := Recorder(run, caller)).record(started)
-            await advance(self._setup, recorder, context)
+        try:
+            async with holding(run, started.run_id):
+                (recorder := Recorder(run, caller)).record(started)
+                await advance(self._setup, recorder, context)
+        finally:
+            caller.show()
         return run
 
     async def create(
@@ -52,13 +56,19 @@ class Runs:
         is_due: Callable[[Run[Any]], bool] = lambda run: run.status != "done",
     ) -> Run[Any]:
         run = caller.run = await self._find(run_or_id)
-        if not _is_final(run):
+        if _is_final(run):
+            return self.with_output(run)
+        try:
             async with holding(run):
                 if is_due(run):  # Asked only now, since someone else may just have had it.
                     resumed = self._setup.resumption(run.state, context, budget)
+                    if run.state.launch | self.launch != run.state.launch:
+                        resumed = replace(resumed, launch=self.launch)
                     (recorder := Recorder(run, caller)).record(resumed)
                     await recorder.commit()
                     await advance(self._setup, recorder, context)
+        finally:
+            caller.show()
         return self.with_output(run)
 
     def with_output(self, run: Run[Any]) -> Run[Any]:
@@ -113,6 +123,8 @@ async def _successor(earlier: Run[Any]) -> Run[Any]:
     if _is_final(earlier) and not earlier.state.memory.unknown:
         return earlier.successor()  # It can change no more, so many may continue it at once.
     async with holding(earlier):
+        if earlier.status == "running" and has_worker(earlier):
+            raise busy(earlier.id)  # It is only waiting its turn.
         if earlier.status in ("running", "waiting"):
             # Closed for good: a late approval must not act on a conversation that has moved on.
             reason = "The conversation went on without it."

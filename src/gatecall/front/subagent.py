@@ -44,14 +44,15 @@ class _Subagent(Delegate):
         # Wrapped in another function, it would run beyond its caller's budget and policy.
         raise TypeError("Put agent.as_tool() itself among the tools, or call agent.run().")
 
+    def require_price(self) -> None:
+        self._setup.require_price()
+
     async def work(
         self, call_id: str, task: str, rules: Rules, recorder: Recorder, context: Any
     ) -> Outcome | None:
         setup = copy(self._setup)
         setup.rules, setup.dry_run = rules, setup.dry_run or recorder.state.dry_run
         is_new = call_id not in recorder.state.delegates
-        if any(each.budget.usd is not None for each in (recorder.state, *recorder.state.callers)):
-            setup.require_price()
         started = setup.beginning(call_id, task, has_context=context is not None)
         own = recorder.delegate(started)
         if own.state.status != "done":

@@ -34,6 +34,11 @@ def has_worker(run: Run[Any]) -> bool:
     return "temporal" in run.start.launch
 
 
+def is_served(run: Run[Any]) -> bool:
+    """Whether it is an MCP client's call, which only that client can go on with."""
+    return "serve" in run.start.launch
+
+
 async def connect(place: Place) -> "Client":
     """Keys and TLS come from Temporal's own environment variables and configuration file."""
     from temporalio.client import Client

@@ -6,7 +6,10 @@ from gatecall.state.fold import State
 def stops_round(state: State) -> str | None:
     for each in (state, *state.callers):
         budget = each.budget
-        if budget.rounds is not None and len(each.spent) >= budget.rounds:
+        in_flight = (
+            sum(other.is_asking for other in each.delegates.values()) if state.callers else 0
+        )
+        if budget.rounds is not None and len(each.spent) + in_flight >= budget.rounds:
             return f"The budget of {budget.rounds} rounds is spent."
         if budget.tokens is not None and each.tokens >= budget.tokens:
             return f"The budget of {budget.tokens} tokens is spent: {each.tokens} were used."
@@ -24,6 +27,12 @@ def stops_call(state: State, *, ahead: int = 0) -> str | None:
         if each.budget.calls is not None and each.started_calls + ahead >= each.budget.calls:
             return f"The budget of {each.budget.calls} calls is spent."
     return _stops_time(state)
+
+
+def is_metered(state: State) -> bool:
+    """Whether a budget counts what is known only once a request has ended."""
+    budgets = (each.budget for each in (state, *state.callers))
+    return any(budget.tokens is not None or budget.usd is not None for budget in budgets)
 
 
 def seconds_left(state: State) -> float | None:

@@ -1,16 +1,13 @@
 """The gate's first steps: find the tool by its exact name, and validate the arguments."""
 
-import dataclasses
-import math
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from gatecall.gate.outcome import failed, mask
-from gatecall.state.arguments import parse_arguments
+from gatecall.state.arguments import Arguments, parse_arguments
 from gatecall.state.call import Call
 from gatecall.state.values import Reply
 from gatecall.tools.schema import Invalid, suggest
@@ -19,13 +16,17 @@ from gatecall.tools.tool import Tool
 MAX_CALLS_PER_REPLY = 512
 
 _NAMES_LISTED = 30
-_PLAIN = (str, int, bool, type(None))
+_ABSENT = object()
+
+_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode_exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Valid(NamedTuple):
     tool: Tool
     values: dict[str, Any]
     validated: dict[str, Any]
+    exact: dict[str, Any]
 
 
 class Refused(NamedTuple):
@@ -61,39 +62,40 @@ def check(call: Call, reply: Reply, tool: Tool | None, offered: list[str]) -> Va
         )
 
 
-def _validate(call: Call, tool: Tool) -> Valid:
-    values = tool.parameters.validate(call.parsed)
-    validated = plain(values)
-    if call.validated is not None and validated != call.validated:
-        # A default has changed since a person saw the call. What they saw is what runs.
-        seen = {k: v for k, v in call.validated.items() if k not in validated or validated[k] != v}
-        pinned = msgspec.json.encode(seen | call.parsed.values).decode()
-        values = tool.parameters.validate(parse_arguments(pinned))
-        validated = plain(values)
-    return Valid(tool, values, validated)
+def _validate(call: Call, tool: Tool) -> Valid | Refused:
+    valid = _build(call.parsed, tool)
+    if call.validated is None or valid.validated == call.validated:
+        return valid
+    # A default or a validator gives something else now. What a person saw is what runs.
+    pinned = _pin(_decode_exactly(call.parsed.text), call.validated, valid.validated)
+    with suppress(Invalid):
+        valid = _build(parse_arguments(_encode_exactly(pinned).decode()), tool)
+    if valid.validated == call.validated or (tool.effect == "read" and call.reason is None):
+        return valid
+    return Refused(
+        f"Not run: its arguments no longer mean what they did. Call {call.name} again if it is "
+        "still right."
+    )
+
+
+def _build(arguments: Arguments, tool: Tool) -> Valid:
+    values = tool.parameters.validate(arguments)
+    exact = tool.parameters.as_json(values)
+    return Valid(tool, values, msgspec.to_builtins(exact), exact)
+
+
+def _pin(sent: Any, seen: Any, now: Any) -> Any:
+    """What the model sent, with what was seen wherever that differs from what it gives now."""
+    if seen == now:
+        return sent
+    if all(isinstance(each, dict) for each in (sent, seen, now)):
+        changed = [key for key in seen if seen[key] != now.get(key, _ABSENT)]
+        return sent | {k: _pin(sent.get(k), seen[k], now.get(k, _ABSENT)) for k in changed}
+    if all(isinstance(each, list) and len(each) == len(seen) for each in (seen, sent, now)):
+        return list(map(_pin, sent, seen, now))
+    return seen
 
 
 def _no_such_tool(name: str, offered: list[str]) -> str:
     listed = f" The tools are: {', '.join(offered) or 'none'}." * (len(offered) <= _NAMES_LISTED)
     return f"There is no tool named {name[:200]!r}.{suggest(name, offered)}{listed}"
-
-
-def plain(value: Any) -> Any:
-    """Validated values as JSON, in which equal amounts are equal and can be compared as numbers."""
-    if type(value) in _PLAIN:
-        return value
-    if isinstance(value, dict):
-        return {k if type(k) is str else str(plain(k)): plain(item) for k, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(plain, value), key=repr)
-    if isinstance(value, Decimal) and value.is_finite() and Decimal(repr(float(value))) == value:
-        return int(value) if value == value.to_integral_value() else float(value)
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, BaseModel):
-        return plain(value.__dict__["root"] if value.__pydantic_root_model__ else dict(value))
-    if dataclasses.is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name, None)) for f in dataclasses.fields(value)}
-    return to_jsonable_python(value, fallback=repr)

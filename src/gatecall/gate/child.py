@@ -1,5 +1,6 @@
 """The process in which an isolated call runs. It starts for each call, so it imports little."""
 
+import io
 import os
 import pickle
 import signal
@@ -19,6 +20,7 @@ class Report(msgspec.Struct, omit_defaults=True):
     """From the child. An empty one says that it is ready."""
 
     progress: str | None = None
+    printed: str | None = None
     returned: Returned | None = None
     failed: Failed | None = None
 
@@ -34,6 +36,23 @@ def serve() -> None:
     def report(**fields: Any) -> None:
         reports.write(msgspec.json.encode(Report(**fields)) + b"\n")
         reports.flush()
+
+    class Prints(io.RawIOBase):
+        """Go to the parent's `sys.stdout`, as they would from a thread."""
+
+        def writable(self) -> bool:
+            return True
+
+        def fileno(self) -> int:
+            return 1
+
+        def write(self, data: Any) -> int:
+            report(printed=bytes(data).decode(errors="replace"))
+            return len(data)
+
+    sys.stdout = io.TextIOWrapper(
+        io.BufferedWriter(Prints()), "utf-8", "backslashreplace", line_buffering=True
+    )
 
     def attach(value: Any) -> Any:
         if isinstance(value, Context):

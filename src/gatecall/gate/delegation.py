@@ -16,6 +16,10 @@ class Delegate(ABC):
     rules: "Rules"
 
     @abstractmethod
+    def require_price(self) -> None:
+        """Raise if what it spends could not be counted in dollars."""
+
+    @abstractmethod
     async def work(
         self, call_id: str, task: str, rules: "Rules", recorder: Recorder, context: Any
     ) -> Outcome | None:

@@ -10,9 +10,13 @@ import logging
 import random
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from copy import deepcopy
+from dataclasses import is_dataclass
 from functools import partial
 from time import time
 from typing import Any
+
+from pydantic import BaseModel
 
 from gatecall.gate.outcome import Failed, Outcome, Returned, failed, outcome_of, settled
 from gatecall.journal.recorder import Recorder
@@ -39,7 +43,7 @@ class Execution:
         self._tool = tool
         self._context = context
         self._recorder = recorder
-        self._args, self._kwargs = tool.bind(values, context)
+        self._values = values
         self._task: asyncio.Task[Outcome] | None = None
         self._job: Future[Any] | None = None
 
@@ -71,6 +75,7 @@ class Execution:
             if last or not outcome.retryable or self._unfinished():
                 return
             self._recorder.record(CallRetried(self._context.call_id, outcome.error))
+            await self._recorder.commit()
             await asyncio.sleep(delay)
             if self._tool.rate:
                 await self._tool.rate.wait()
@@ -87,10 +92,12 @@ class Execution:
 
     async def _attempt(self, time_left: float | None) -> Outcome:
         timeout = shortest(self._tool.timeout, time_left)
+        values = _unspoilt(self._values) if self._tool.retries else self._values
+        args, kwargs = self._tool.bind(values, self._context)
         if self._tool.run_in == "process":
-            return await self._in_process(timeout)
+            return await self._in_process(timeout, args, kwargs)
         call: Callable[[], Any]
-        call = partial(outcome_of, partial(self._tool.fn, *self._args, **self._kwargs))
+        call = partial(outcome_of, partial(self._tool.fn, *args, **kwargs))
         submit = {"thread": in_thread, "caller": self._recorder.caller.submit}.get(
             self._tool.run_in or ""
         )
@@ -100,7 +107,9 @@ class Execution:
             call = partial(_on_own_loop, call)
         return await self._within(timeout, self._elsewhere(submit, call))
 
-    async def _in_process(self, timeout: float | None) -> Outcome:
+    async def _in_process(
+        self, timeout: float | None, args: list[Any], kwargs: dict[str, Any]
+    ) -> Outcome:
         from gatecall.gate.process import Child
 
         try:
@@ -109,9 +118,7 @@ class Execution:
             return failed(error)
         try:
             # Starting an interpreter does not count against the tool's own time.
-            load = partial(
-                child.load, self._tool.fn, self._args, self._kwargs, self._tool.memory_mb
-            )
+            load = partial(child.load, self._tool.fn, args, kwargs, self._tool.memory_mb)
             loaded = await self._within(_PROCESS_START_SECONDS, self._elsewhere(in_thread, load))
             if isinstance(loaded, Failed):
                 return loaded
@@ -157,6 +164,16 @@ class Execution:
 def shortest(first: float | None, second: float | None) -> float | None:
     """Of two limits, where None is no limit."""
     return second if first is None else first if second is None else min(first, second)
+
+
+def _unspoilt(values: dict[str, Any]) -> dict[str, Any]:
+    """A failed attempt may have changed its arguments. A sentinel among them keeps its identity."""
+    return {
+        name: deepcopy(value)
+        if isinstance(value, list | dict | set | tuple | BaseModel) or is_dataclass(value)
+        else value
+        for name, value in values.items()
+    }
 
 
 async def _here(call: Callable[[], Any]) -> Outcome:

@@ -1,11 +1,14 @@
 """What became of one attempt at a tool, in words for the model and for the developer."""
 
 import inspect
+import json
 import os
 import re
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from gatecall.state.errors import ToolError
 from gatecall.state.text import as_text, encodable
@@ -20,8 +23,9 @@ _LOST_CONTACT = re.compile(
     "^(Cancelled|Interface|Operational|Rpc|SSL|URL)Error|"
     "(ChunkedEncoding|ClientPayload|Connect|Connection|Network|Protocol|Transport)(Error|Exception)"
 )
+_GATEWAY_LOST_CONTACT = (408, 502, 504, 524)
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(PASS|AUTH|DSN)$|_PWD")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/]{1,500}(?=@)")
+_URL_CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/:@]{0,100}:(?!\d+/)\S{1,500}|[^\s/]{1,500})(?=@)")
 _URL_SECRET = re.compile(
     r"(?i)([?&][\w-]{0,30}(?:key|token|secret|password|sig\w{0,6})=)[^\s&'\"]+"
 )
@@ -121,13 +125,25 @@ def mask(text: str) -> str:
     secrets = [
         v for name, v in os.environ.items() if len(v) >= 6 and _SECRET_NAME.search(name.upper())
     ]
-    for secret in sorted(secrets, key=len, reverse=True):
+    spellings = {
+        each
+        for v in secrets
+        for each in (v, repr(v)[1:-1], json.dumps(v)[1:-1], quote(v, safe="", errors="replace"))
+    }
+    for secret in sorted(spellings, key=len, reverse=True):
         text = text.replace(secret, "***")
     return _URL_SECRET.sub(r"\1***", _URL_CREDENTIALS.sub("***", text))
 
 
 def _lost_contact(error: BaseException) -> bool:
     if type(error).__module__ == "sqlite3":  # Its OperationalError is never about a connection.
+        return False
+    for holder in (error, vars(error).get("response")):
+        for name in ("status_code", "status"):
+            with suppress(Exception):  # The attribute may be missing, or a property that raises.
+                if getattr(holder, name) in _GATEWAY_LOST_CONTACT:
+                    return True
+    if type(error).__name__ == "HTTPError":  # urllib's is a URLError, although a server answered.
         return False
     return any(_LOST_CONTACT.search(kind.__name__) for kind in type(error).__mro__)
 

@@ -26,7 +26,7 @@ from gatecall.gate.verdict import Allow, Ask, CheckedCall, Deny, Guard, Verdict,
 from gatecall.gate.view import view
 from gatecall.journal.recorder import Recorder
 from gatecall.state.call import Call
-from gatecall.state.closing import denial, not_run
+from gatecall.state.closing import DRY_RUN, denial, not_run
 from gatecall.state.events import (
     CallDecided,
     CallStarted,
@@ -46,8 +46,8 @@ class Pipeline:
 
     def __init__(self, rules: Rules, recorder: Recorder, context: Any) -> None:
         self.exhausted: str | None = None
-        self.early = EarlyReads(rules, recorder, context)
-        self._rules = rules
+        self._rules = rules.for_run(recorder.state)
+        self.early = EarlyReads(self._rules, recorder, context)
         self._recorder = recorder
         self._record = recorder.record
         self._state = recorder.state
@@ -90,9 +90,9 @@ class Pipeline:
 
     def _batches(self, calls: list[Call]) -> Iterator[list[Call]]:
         """Neighbouring reads go together, and each side effect alone."""
-        for are_reads, group in groupby(calls, lambda call: self._effect(call) == "read"):
+        for together, group in groupby(calls, self._may_overlap):
             batch = list(group)
-            yield from [batch] if are_reads else ([call] for call in batch)
+            yield from [batch] if together else ([call] for call in batch)
 
     async def _pass(self, call: Call, valid: Valid, setback: Call | None) -> None:
         tool = valid.tool
@@ -138,7 +138,7 @@ class Pipeline:
             verdict = Guard(f"{why} {verdict.reason}")
         if self._state.dry_run and checked.effect != "read":
             note = f" It would need approval. {verdict.reason}" if isinstance(verdict, Ask) else ""
-            return self._close(call, "skipped", f"Dry run: this call was noted, not run.{note}")
+            return self._close(call, "skipped", DRY_RUN + note)
         if not self._is_within_budget(call):
             return False
         if isinstance(verdict, Ask) and not call.approved:
@@ -187,6 +187,7 @@ class Pipeline:
     async def _wait_for_turn(self, call: Call, tool: Tool) -> bool:
         if not (tool.slots or tool.rate):
             return True
+        await self._recorder.commit()
         holding = False
         try:
             async with asyncio.timeout(
@@ -271,16 +272,17 @@ class Pipeline:
             return False
         if self._state.dry_run and call.status == "skipped":
             return False
-        tool = self._rules.reachable.get(call.name)
-        mattered = call.reason is not None or bool(tool and tool.effect == "irreversible")
-        return mattered or call.status == "unknown"
+        asked_about = call.reason is not None
+        return asked_about or call.status == "unknown" or self._rules.may_be_final(call.name)
 
     def _assumes_yes(self, verdict: Ask) -> bool:
         return self._rules.assume_yes and not isinstance(verdict, Guard)
 
-    def _effect(self, call: Call) -> str:
+    def _may_overlap(self, call: Call) -> bool:
         tool = self._rules.tools.get(call.name)
-        return tool.effect if tool else "read"
+        if tool and isinstance(tool.fn, Delegate) and budget.is_metered(self._state):
+            return False  # Each agent's request in flight could pass the budget.
+        return not tool or tool.effect == "read"
 
     def _was_added(self, name: str) -> bool:
         return any(spec.name == name for spec in self._state.conversation.added_tools)

@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -64,8 +65,7 @@ class _Rule:
 
     def matches(self, call: CheckedCall) -> bool:
         return call.name in self.names and all(
-            condition.is_valid(call.validated.get(name))
-            for name, condition in self.conditions.items()
+            condition.is_valid(call.exact.get(name)) for name, condition in self.conditions.items()
         )
 
 
@@ -130,14 +130,16 @@ def _check_names(conditions: Schema, schemas: list[Schema]) -> None:
 def _compile(name: str, schema: Schema, *, must_be_sure: bool) -> jsonschema_rs.Validator:
     """In doubt, a condition of an ask or a deny holds, and a condition of an allow does not."""
 
-    def tighten(node: Schema) -> Schema:
+    def tighten(sure: bool, node: Schema) -> Schema:
         if not node:
             raise ValueError(f"when.{name}: an empty condition holds for everything")
         for keyword in sorted(node.keys() - _KEYWORDS):
             hint = suggest(keyword, _KEYWORDS).removesuffix("?")
             raise ValueError(f"when.{name}: {keyword!r} is not a keyword of conditions.{hint}")
         types = [kind for kind, keywords in _KEYWORDS_BY_TYPE.items() if keywords & node.keys()]
-        if must_be_sure and types:
+        if "not" in node:
+            node["not"] = rewrite(node["not"], partial(tighten, not sure), but="not")
+        if sure and types:
             node.setdefault("type", types)
             if "properties" in node:
                 node.setdefault("required", list(node["properties"]))
@@ -145,7 +147,7 @@ def _compile(name: str, schema: Schema, *, must_be_sure: bool) -> jsonschema_rs.
 
     try:
         return jsonschema_rs.validator_for(
-            rewrite(schema, tighten),
+            rewrite(schema, partial(tighten, must_be_sure), but="not"),
             validate_formats=True,
             ignore_unknown_formats=False,
             offline=True,

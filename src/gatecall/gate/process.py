@@ -82,9 +82,13 @@ class Child:
             self._orders.flush()
             for line in self._reports:
                 report = msgspec.json.decode(line, type=Report)
-                if report.progress is None:
+                if report.printed is not None:
+                    with suppress(OSError, ValueError):
+                        print(report.printed, end="")
+                elif report.progress is not None:
+                    progress(report.progress)
+                else:
                     return report.failed or report.returned or Returned("ready")
-                progress(report.progress)
         code = self._process.wait()
         how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         text = f"The tool's process died ({how})."

@@ -8,10 +8,11 @@ from typing import Self
 from gatecall.gate.delegation import Delegate
 from gatecall.gate.large import READER, reader
 from gatecall.gate.search import SEARCH, search_tool
-from gatecall.gate.verdict import Approver, CheckedCall, Policy
+from gatecall.gate.verdict import Approver, Ask, CheckedCall, Policy
 from gatecall.state.conversation import Conversation
 from gatecall.state.events import CallFinished
 from gatecall.state.fold import State
+from gatecall.tools.schema import nearest
 from gatecall.tools.tool import Tool
 from gatecall.tools.toolset import Tools, Toolset
 
@@ -47,6 +48,11 @@ class Rules:
         for each in self.tools.values():
             if isinstance(each.fn, Delegate):
                 self.reachable |= each.fn.rules.reachable
+                if unfit := each.options.keys() & {"timeout", "retries", "run_in"}:
+                    raise ValueError(
+                        f"Tool {each.name!r} is an agent, so {min(unfit)}= does not apply. Set "
+                        "it on that agent's tools, or give that agent a budget."
+                    )
         self.reachable |= self.tools
         self.permitted = list(self.tools)
         if isinstance(policy, str | os.PathLike):
@@ -86,6 +92,16 @@ class Rules:
         """Whether it is one of the gate's tools, which show only what the gate has let through."""
         return name in (READER, SEARCH) and name not in self.tools
 
+    def may_be_final(self, name: str) -> bool:
+        """Whether a call was meant to do something irreversible, even if its name is misspelt."""
+        tool = self.reachable.get(name)
+        if tool is None:
+            meant = [self.reachable[near] for near in nearest(name, self.reachable)[:1]]
+        else:
+            agent = tool.fn.rules.reachable.values() if isinstance(tool.fn, Delegate) else ()
+            meant = [tool, *agent]
+        return any(each.effect == "irreversible" for each in meant)
+
     def policies_for(self, name: str) -> tuple[Policy, ...]:
         return () if self.is_own(name) else self.policies
 
@@ -96,6 +112,15 @@ class Rules:
         caller = self.of_delegate(state.callers[0])
         tool = caller and caller.tools.get(state.callers[0].calls[state.run_id].name)
         return tool.fn.rules if tool and isinstance(tool.fn, Delegate) else None
+
+    def for_run(self, state: State) -> Self:
+        """Nothing says what a lost policy would have allowed, so every call waits for a person."""
+        if self.policies or not state.has_policy:
+            return self
+        rules = copy(self)
+        rules.policies = (lambda _: Ask("The run had a policy, and this agent has none."),)
+        rules.approver, rules.assume_yes = None, False
+        return rules
 
     def under(self, caller: "Rules") -> Self:
         """These rules for an agent that works for another. Questions go to the outermost."""

@@ -13,20 +13,22 @@ from gatecall.state.values import CallStatus
 
 logger = logging.getLogger("gatecall")
 
+_WITHHELD = "The tool ran, but its result is withheld."
+
 
 def finished(
     call: CheckedCall, outcome: Outcome, hooks: tuple[ResultHook, ...], handle: str
 ) -> CallFinished:
     status: CallStatus
     text, images = outcome.text, outcome.images if isinstance(outcome, Returned) else ()
-    for hook in hooks if call.name != READER else ():
-        try:
-            if (changed := hook(call, text)) is not None:
-                text = as_text(changed)
-        except Exception as error:
-            # The hook may be what keeps a secret from the model, so nothing passes without it.
-            logger.warning("on_result failed for %s:\n%s", call.name, failed(error).frames)
-            text, images = "The tool ran, but its result is withheld.", ()
+    if hooks and call.name != READER:
+        text = _hooked(call, text, hooks)
+        images = () if text is _WITHHELD else images
+        if isinstance(outcome, Failed):  # The developer's version is stored too.
+            is_same = outcome.error == outcome.text
+            outcome = outcome._replace(
+                error=text if is_same else _hooked(call, outcome.error, hooks)
+            )
     if isinstance(outcome, Returned):
         status, detail = ("error", text) if outcome.is_error else ("ok", None)
     elif outcome.uncertain and call.effect != "read":
@@ -37,6 +39,18 @@ def finished(
     if len(text) > MAX_RESULT_CHARACTERS:
         return CallFinished(call.id, status, preview(text, handle), detail, text, images, kind)
     return CallFinished(call.id, status, text, detail, None, images, kind)
+
+
+def _hooked(call: CheckedCall, text: str, hooks: tuple[ResultHook, ...]) -> str:
+    try:
+        for hook in hooks:
+            if (changed := hook(call, text)) is not None:
+                text = as_text(changed)
+    except Exception as error:
+        # The hook may be what keeps a secret from the model, so nothing passes without it.
+        logger.warning("on_result failed for %s:\n%s", call.name, failed(error).frames)
+        return _WITHHELD
+    return text
 
 
 def interrupted() -> Failed:

@@ -8,12 +8,14 @@ from typing import Any
 
 from gatecall.gate.outcome import failed
 from gatecall.state.conversation import Memory, SideEffect
+from gatecall.state.text import as_text
 from gatecall.state.values import Effect
 from gatecall.tools.context import Context
 
 logger = logging.getLogger("gatecall")
 
 FREE_REPEATS = 3
+DOUBT = "may or may not have happened"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,13 +26,22 @@ class Allow:
     after_untrusted: bool = False
 
 
+class _Reasoned:
+    __slots__ = ()
+    reason: str
+
+    def __post_init__(self) -> None:
+        """Whatever a policy gives as its reason, the verdict stands."""
+        object.__setattr__(self, "reason", as_text(self.reason) if self.reason else "")
+
+
 @dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(_Reasoned):
     reason: str = "The policy asks for approval."
 
 
 @dataclass(frozen=True, slots=True)
-class Deny:
+class Deny(_Reasoned):
     reason: str = "The policy does not allow it."
 
 
@@ -45,7 +56,8 @@ class CheckedCall:
 
     Attributes:
         arguments: The Python values that the tool will get, defaults included.
-        validated: The same as JSON values.
+        validated: The same as JSON values, under the names that the model uses.
+        exact: The same again, but an amount that no float can hold is a Decimal, not a string.
         ctx: As the tool will get it. `ctx.value`, or `context`, is the run's context.
         after_untrusted: Whether untrusted content has been read in this conversation.
         reason: For an approver, why it is asked.
@@ -55,6 +67,7 @@ class CheckedCall:
     name: str
     arguments: dict[str, Any]
     validated: dict[str, Any] = field(repr=False)
+    exact: dict[str, Any] = field(repr=False)
     effect: Effect
     ctx: Context = field(repr=False)
     after_untrusted: bool
@@ -80,7 +93,7 @@ async def judge(call: CheckedCall, policies: tuple[Policy, ...], memory: Memory)
             return word
         said += [word] if word else []
     guards: list[str] = []
-    reasons = [word.reason for word in said if isinstance(word, Ask)]
+    reasons = [word.reason or Ask().reason for word in said if isinstance(word, Ask)]
     if call.effect != "read":
         guards = _guards(call, memory)
         if call.effect == "irreversible" and not said:
@@ -113,7 +126,7 @@ async def consult(
 
 def _guards(call: CheckedCall, memory: Memory) -> list[str]:
     guards = [
-        f"An earlier {call.name} call ({call_id}) may or may not have happened."
+        f"An earlier {call.name} call ({call_id}) {DOUBT}."
         for call_id, unknown in memory.unknown.items()
         if unknown.effect.name == call.name
     ]

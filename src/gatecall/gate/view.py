@@ -27,7 +27,9 @@ def view(call: Call, valid: Valid, recorder: Recorder, context: Any) -> CheckedC
     effect = valid.tool.effect
     if effect == "write" and isinstance(valid.tool.fn, Delegate):
         effect = "read"  # It takes its turn like a write, but its own calls are what is gated.
-    return CheckedCall(call.id, call.name, valid.values, valid.validated, effect, ctx, False)
+    return CheckedCall(
+        call.id, call.name, valid.values, valid.validated, valid.exact, effect, ctx, False
+    )
 
 
 def _report_progress(

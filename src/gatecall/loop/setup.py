@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from gatecall.gate.delegation import Delegate
 from gatecall.gate.rules import Rules
 from gatecall.models.request import Catalog, Replier, Request
 from gatecall.state.events import RunResumed, RunStarted
@@ -65,10 +66,16 @@ class Setup:
         if budget.usd is not None:
             self.require_price()
         if not state.callers:
-            for each in (state, *state.delegates.values()):
-                self._check_tools(each)
+            self.require_fit(state)
         tools = None if state.tools == self.rules.specs else self.rules.specs
-        return RunResumed(budget, self.dry_run, context is not None, tools)
+        has_policy = bool(self.rules.policies)
+        return RunResumed(budget, self.dry_run, context is not None, tools, has_policy)
+
+    def require_fit(self, run: State) -> None:
+        for state in (run, *run.delegates.values()):
+            rules = self.rules.of_delegate(state)
+            if rules and (state is run or state.has_open_calls):
+                _check_tools(state, rules)
 
     def request(self, state: State) -> Request:
         conversation, catalog = state.conversation, self._catalog
@@ -89,25 +96,26 @@ class Setup:
                 f"A usd budget needs a price, and none is known for {self.model.name}. "
                 "Give one with Model(..., prices=...), or limit tokens instead."
             )
+        for each in self.rules.tools.values():
+            if isinstance(each.fn, Delegate):
+                each.fn.require_price()
 
-    def _check_tools(self, state: State) -> None:
-        rules = self.rules.of_delegate(state)
-        if rules is None or (state.callers and not state.has_open_calls):
-            return
-        needed = {call.name for call in state.round_calls if call.is_open}
-        for seen in (*state.tools, *state.conversation.added_tools):
-            now = rules.tools.get(seen.name)
-            if rules.is_own(seen.name) or (now and _shape(now.spec) == _shape(seen)):
-                continue
-            change = f"The tool {seen.name!r} {'has changed its schema' if now else 'has gone'}"
-            if seen.name in needed:
-                raise ValueError(
-                    f"{change} since run {state.run_id} called it. Resume with the tool as it "
-                    "was, or deny that call."
-                )
-            logger.warning("%s since run %s was last advanced.", change, state.run_id)
+
+def _check_tools(state: State, rules: Rules) -> None:
+    needed = {call.name for call in state.round_calls if call.is_open}
+    for seen in (*state.tools, *state.conversation.added_tools):
+        now = rules.tools.get(seen.name)
+        if rules.is_own(seen.name) or (now and _shape(now.spec) == _shape(seen)):
+            continue
+        change = f"The tool {seen.name!r} {'has changed its schema' if now else 'has gone'}"
+        if seen.name in needed:
+            raise ValueError(
+                f"{change} since run {state.run_id} called it. Resume with the tool as it "
+                "was, or deny that call."
+            )
+        logger.warning("%s since run %s was last advanced.", change, state.run_id)
 
 
 def _shape(spec: ToolSpec) -> Any:
-    """Better wording is no change."""
-    return rewrite(spec.schema, lambda node: node | {"description": None})
+    """Better wording is no change, nor is a default: a call keeps the one that a person saw."""
+    return rewrite(spec.schema, lambda node: node | {"description": None, "default": None})

@@ -13,6 +13,7 @@ from gatecall.state.events import (
 from gatecall.state.fold import State
 from gatecall.state.values import CallStatus, RunStatus
 
+DRY_RUN = "Dry run: this call was noted, not run."
 MAY_HAVE_HAPPENED = (
     "Its outcome is unknown: it may or may not have taken effect. Check before doing it again."
 )

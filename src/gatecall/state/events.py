@@ -49,6 +49,8 @@ class RunResumed(Event, frozen=True):
     dry_run: bool = False
     has_context: bool = False
     tools: tuple[ToolSpec, ...] | None = None  # Set if they have changed.
+    has_policy: bool = False
+    launch: dict[str, Any] = {}  # Set if it has changed.
 
 
 class RoundStarted(Event, frozen=True):

@@ -5,7 +5,7 @@ transcript together, in call order, before anything else does.
 """
 
 from time import time
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 
@@ -43,7 +43,9 @@ class State:
         self.tools: tuple[ToolSpec, ...] = ()
         self.budget = Budget()
         self.dry_run = False
-        self.has_context = False
+        self.has_context = self.has_policy = False
+        self.launch: dict[str, Any] = {}
+        self.is_asking = False  # A request to the model is in flight.
         self.replies: list[Reply] = []
         self.spent: list[Reply] = []
         self.calls: dict[str, Call] = {}
@@ -86,8 +88,9 @@ class State:
         match event:
             case events.RoundStarted():
                 conversation.add_results(tuple([call.as_result() for call in self.round_calls]))
-                self.round_calls = []
+                self.round_calls, self.is_asking = [], True
             case events.Replied():
+                self.is_asking = False
                 self._add_reply(event.reply)
             case events.CallStarted():
                 self._start(self.calls[event.call_id], event)
@@ -99,18 +102,20 @@ class State:
                 self._take_settings(event)
                 conversation.transcript.messages.append(UserMessage(event.prompt))
             case events.RunEnded():
-                self.status, self.reason = event.status, event.reason
+                self.status, self.reason, self.is_asking = event.status, event.reason, False
                 if self.callers and event.status == "waiting":
                     self.callers[0].calls[self.run_id].status = "waiting"
             case events.RunResumed():
                 if self.status in ("stopped", "failed"):
                     self.stale_rounds = self.corrections = 0
                 self.status, self.reason = "running", None
+                for state in (self, *self.delegates.values()):
+                    state.is_asking = False
                 self._take_settings(event)
             case events.CallWaiting():
                 call = self.calls[event.call_id]
                 call.reason, call.validated = event.reason, event.validated
-                call.arguments = event.validated | call.parsed.values
+                call.arguments = _with_defaults(call.parsed.values, event.validated)
             case events.CallDecided():
                 self.calls[event.call_id].approved = event.approved
             case events.CallInterrupted():
@@ -162,6 +167,8 @@ class State:
         self.tools = self.tools if event.tools is None else event.tools
         self.dry_run |= event.dry_run
         self.has_context |= event.has_context
+        self.has_policy |= event.has_policy
+        self.launch |= event.launch
 
     def _add_reply(self, reply: Reply) -> None:
         self.replies.append(reply)
@@ -204,7 +211,7 @@ class State:
         if call.interrupted and not call.idempotent:
             call.status, call.approved = "unknown", None  # Its approval is spent.
             call.reason = "Its process died while it ran, so it may or may not have happened."
-            call.arguments = (call.validated or {}) | call.parsed.values
+            call.arguments = _with_defaults(call.parsed.values, call.validated)
             self._doubt(call)
 
     def _doubt(self, call: Call) -> None:
@@ -244,3 +251,12 @@ class State:
                 f"A person checked the earlier {name} call whose outcome was unknown: "
                 f"{outcome}. {event.result}",
             )
+
+
+def _with_defaults(sent: Any, validated: Any) -> Any:
+    """As the model wrote it, with what it left out at any depth."""
+    if isinstance(sent, dict) and isinstance(validated, dict):
+        return validated | {k: _with_defaults(item, validated.get(k)) for k, item in sent.items()}
+    if isinstance(sent, list) and isinstance(validated, list) and len(sent) == len(validated):
+        return list(map(_with_defaults, sent, validated))
+    return sent

@@ -8,8 +8,8 @@ from pydantic_core import PydanticSerializationError, to_json
 
 def as_text(value: Any) -> str:
     """A string as it is, anything else as compact JSON. Never empty, which providers refuse."""
-    if type(value) is str and value:
-        return encodable(value)
+    if isinstance(value, str) and value:
+        return encodable(str.__str__(value))  # Of a subclass too, such as an enum's member.
     try:
         return _to_json(value).decode()
     except PydanticSerializationError:

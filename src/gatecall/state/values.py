@@ -1,6 +1,8 @@
 """The frozen values that events carry. All of them survive a trip through JSON."""
 
 from collections.abc import Iterator
+from decimal import Decimal
+from math import inf
 from typing import Any, Literal
 
 import msgspec
@@ -40,8 +42,18 @@ class Budget(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         for name, limit in msgspec.structs.asdict(self).items():
-            if limit is not None and not (type(limit) in (int, float) and limit >= 0):
-                raise ValueError(f"Budget({name}={limit!r}): give a number from 0 up, or None.")
+            if limit is None:
+                continue
+            kind = float if name in ("usd", "seconds") else int
+            is_number = type(limit) in (int, float, Decimal) and float(limit) >= 0
+            if is_number and limit == inf:
+                limit = None
+            elif is_number and (kind is float or limit == int(limit)):
+                limit = kind(limit)
+            else:
+                number = "a number" if kind is float else "a whole number"
+                raise ValueError(f"Budget({name}={limit!r}): give {number} from 0 up, or None.")
+            msgspec.structs.force_setattr(self, name, limit)
 
 
 class Image(Struct, frozen=True):

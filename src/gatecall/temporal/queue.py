@@ -74,6 +74,8 @@ class Queue(Generic[Output]):
     async def result(self, run: Run[Any] | str) -> Run[Output]:
         """Wait until the run is done or needs a person. It raises as `agent.run` does."""
         run, pause = await self._load(run), 0.02
+        if is_due(run):
+            self._agent.setup.require_fit(run.state)  # Or no worker would ever go on with it.
         while is_due(run):
             await asyncio.sleep(pause := min(2 * pause, _LONGEST_POLL_SECONDS))
             if await off_loop(partial(self._journal.status, run.id)) != "running":

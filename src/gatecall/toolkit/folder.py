@@ -1,5 +1,6 @@
 """Tools over one folder. Every path is resolved, links included, and must end up inside it."""
 
+import codecs
 import os
 import shutil
 import tempfile
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 from gatecall.journal.sqlite import FILES_IN_USE
 from gatecall.state.errors import ToolError
@@ -79,7 +81,7 @@ class _Folder:
         unread: list[str] = []
         with self._opening(path) as start:
             start.stat()
-            lines = list(islice(self._matches(start, text.casefold(), unread), _MAX_MATCHES + 1))
+            lines = list(islice(self._matches(start, _folded(text), unread), _MAX_MATCHES + 1))
         if len(lines) > _MAX_MATCHES:
             lines[-1] = "[There are more matches. Search for something narrower.]"
         notes = [f"[Not searched, {len(unread)} in all: {' '.join(unread[:5])}]"] * bool(unread)
@@ -112,7 +114,7 @@ class _Folder:
             # In one step: a crash leaves no half file, and no hard link is written through.
             with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
                 draft = Path(scratch, file.name)
-                draft.write_bytes(content.encode())
+                draft.write_bytes(_saved_like(file, content))
                 shutil.copymode(file, draft)
                 draft.replace(file)
         return f"Replaced {path}."
@@ -163,9 +165,22 @@ class _Folder:
                 unread.append(f"{self._name(file)}: {error.strerror}.")
             else:
                 for number, line in enumerate(lines, 1):
-                    if (found := line.casefold().find(wanted)) >= 0:
+                    if (found := _folded(line).find(wanted)) >= 0:
                         shown = line[max(0, found - _MAX_LINE // 2) :][:_MAX_LINE]
                         yield f"{self._name(file)}:{number}: {shown}"
+
+
+def _folded(text: str) -> str:
+    return normalize("NFC", text).casefold()
+
+
+def _saved_like(file: Path, content: str) -> bytes:
+    """The model is shown neither a byte-order mark nor CRLF, so it cannot keep them itself."""
+    with file.open("rb") as old:
+        first_line = old.readline(_MAX_FILE_BYTES)
+    if first_line.endswith(b"\r\n") and "\r" not in content:
+        content = content.replace("\n", "\r\n")
+    return content.encode("utf-8-sig" if first_line.startswith(codecs.BOM_UTF8) else "utf-8")
 
 
 def _files_under(start: Path) -> Iterator[Path]:

@@ -22,7 +22,7 @@ class Function:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._layers = list(_peel(fn))
         partials = [layer for layer in self._layers if isinstance(layer, partial)]
-        fixed = {name for layer in partials for name in layer.keywords}
+        self.fixed = {name for layer in partials for name in layer.keywords}
         body = target = self._layers[-1]
         if inspect.isclass(target):
             body = target.__init__
@@ -38,7 +38,7 @@ class Function:
         self.is_generator = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
         # What a partial has fixed is neither shown to the model nor open to it.
         parameters = inspect.signature(fn).parameters.values()
-        self.parameters = [parameter for parameter in parameters if parameter.name not in fixed]
+        self.parameters = [each for each in parameters if each.name not in self.fixed]
         self.namespace = _defining_locals(body)
         self._globals = getattr(body, "__globals__", {})
 
@@ -73,7 +73,9 @@ def _peel(fn: Any) -> Iterator[Any]:
 
 def _is_async(layers: list[Any]) -> bool:
     """The outermost real function decides: a sync wrapper may block, whatever it wraps."""
-    outermost = next(filter(inspect.isroutine, layers), type(layers[-1]).__call__)
+    # Not isroutine, which holds for a Tool too.
+    functions = (layer for layer in layers if inspect.isfunction(layer) or inspect.ismethod(layer))
+    outermost = next(functions, type(layers[-1]).__call__)
     return inspect.iscoroutinefunction(outermost)
 
 

@@ -11,8 +11,9 @@ from typing_extensions import TypedDict
 
 from gatecall.state.arguments import Arguments
 from gatecall.tools.function import Function
-from gatecall.tools.schema import Schema, SchemaCheck
-from gatecall.tools.typed import UNUSABLE_TYPE, Typed
+from gatecall.tools.plain import plain
+from gatecall.tools.schema import Invalid, Schema, SchemaCheck
+from gatecall.tools.typed import UNUSABLE_TYPE, Typed, in_order
 
 _USE_JSON_TYPES = (
     "Use a type that JSON can carry (str, int, a dataclass, ...), fix the value with "
@@ -43,6 +44,9 @@ class SignatureParameters:
             values.setdefault(name, default)
         return values
 
+    def as_json(self, values: dict[str, Any]) -> dict[str, Any]:
+        return self._typed.aliased(plain(values))  # type: ignore[no-any-return]
+
 
 class SchemaParameters:
     """The properties of a raw JSON Schema, which means just what JSON Schema says."""
@@ -64,6 +68,7 @@ class SchemaParameters:
         function = Function(fn)
         self.context_names = [p.name for p in function.parameters if function.takes_context(p)]
         self.positional: list[str] = []
+        self._fixed = function.fixed
         self._defaults = {
             p.name: p.default
             for p in function.parameters
@@ -71,8 +76,13 @@ class SchemaParameters:
         }
 
     def validate(self, arguments: Arguments) -> dict[str, Any]:
+        if fixed := self._fixed & arguments.values.keys():
+            raise Invalid(f"{name}: is set by the application. Leave it out" for name in fixed)
         # The tool gets a copy, so that it cannot change the record of what it was asked.
         return self._defaults | to_jsonable_python(self._check.conform(arguments.values))  # type: ignore[no-any-return]
+
+    def as_json(self, values: dict[str, Any]) -> dict[str, Any]:
+        return plain(values)  # type: ignore[no-any-return]
 
 
 def _has_plain_default(parameter: Parameter) -> bool:
@@ -117,6 +127,6 @@ def _compile(fields: dict[str, Any], function: Function) -> Typed:
 
 def _shown_default(default: Any) -> Schema:
     try:
-        return {"default": to_jsonable_python(default, inf_nan_mode="strings")}
+        return {"default": to_jsonable_python(in_order(default), inf_nan_mode="strings")}
     except (PydanticSerializationError, ValueError):
         return {}

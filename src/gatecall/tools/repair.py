@@ -10,6 +10,8 @@ from gatecall.state.arguments import MAX_DEPTH
 
 # Marks where a signature wants a Decimal. It is never shown to the model.
 DECIMAL_MARK = "x-decimal"
+# On an object, gives the key that the model uses for each field that Python names otherwise.
+ALIAS_MARK = "x-aliases"
 
 Schema = dict[str, Any]
 
@@ -38,6 +40,20 @@ def repair(value: Any, root: Schema, *, scalars: bool) -> Any:
 def keep_decimals(text: str, root: Schema) -> Any:
     """Decode JSON so that a number meant for a Decimal keeps its digits, as a string."""
     return _walk(_decode_exactly(text), [root], root, _settle)
+
+
+def use_aliases(value: Any, root: Schema) -> Any:
+    def rename(item: Any, options: list[Schema]) -> Any:
+        def fit(option: Schema) -> int:
+            aliases, declared = option.get(ALIAS_MARK, {}), option.get("properties", ())
+            return sum(aliases.get(key, key) in declared for key in item)
+
+        if not (isinstance(item, dict) and options):
+            return item
+        aliases = max(options, key=fit).get(ALIAS_MARK, {})
+        return {aliases.get(key, key): each for key, each in item.items()}
+
+    return _walk(value, [root], root, rename)
 
 
 def alternatives(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:

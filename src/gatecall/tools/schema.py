@@ -14,6 +14,8 @@ from gatecall.tools.repair import all_alternatives, alternatives, members, repai
 Schema = dict[str, Any]
 Path = list[str | int]
 
+NOT_A_NUMBER = "[^0-9.+-]|[0-9]-"
+
 _ROOT = "urn:gatecall:root"
 _REPORTED_LEVELS = 3
 _MAX_FAULTS = 10
@@ -97,6 +99,8 @@ class SchemaCheck:
                     yield f"{locate([*path, name])}: {_unknown_key(name, known)}"
             case kinds.FalseSchema() if error.schema_path[-1:] == ["additionalProperties"]:
                 yield f"{where}: must be empty, {{}}"
+            case kinds.Pattern(pattern=pattern) if pattern == NOT_A_NUMBER:
+                yield f"{where}: {_json(error.instance)} is not a date, such as 2024-12-31"
             case kinds.Enum(options=options):
                 yield f"{where}: {_json(error.instance)} is not one of {_json(options)}"
             case _:
@@ -145,26 +149,33 @@ def locate(path: Iterable[str | int]) -> str:
     return steps.removeprefix(".") or "the object"
 
 
-def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
-    """Apply `change` to every subschema, never mistaking a property or a default for a keyword."""
+def rewrite(schema: Any, change: Callable[[Schema], Schema], but: str = "") -> Any:
+    """Apply `change` to every subschema, never mistaking a property or a default for a keyword.
+
+    What is under the keyword `but` is left to `change`.
+    """
     if isinstance(schema, list):
-        return [rewrite(item, change) for item in schema]
+        return [rewrite(item, change, but) for item in schema]
     if not isinstance(schema, dict):
         return schema
     node = dict(schema)
     for keyword, value in schema.items():
         if keyword in _HOLDS_NAMED_SCHEMAS and isinstance(value, dict):
-            node[keyword] = {name: rewrite(child, change) for name, child in value.items()}
-        elif keyword in _HOLDS_SCHEMAS:
-            node[keyword] = rewrite(value, change)
+            node[keyword] = {name: rewrite(child, change, but) for name, child in value.items()}
+        elif keyword in _HOLDS_SCHEMAS and keyword != but:
+            node[keyword] = rewrite(value, change, but)
     return change(node)
+
+
+def nearest(name: str, known: Iterable[str]) -> list[str]:
+    by_folded = {other.casefold(): other for other in known}
+    return [by_folded[near] for near in get_close_matches(name[:200].casefold(), by_folded, n=3)]
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest of `known`, with a leading space; or nothing."""
-    by_folded = {other.casefold(): other for other in known}
-    near = get_close_matches(name[:200].casefold(), by_folded, n=3)
-    return f" Did you mean {' or '.join(repr(by_folded[n]) for n in near)}?" if near else ""
+    near = nearest(name, known)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
 def _unknown_key(name: str, known: list[str]) -> str:

@@ -92,8 +92,11 @@ class Tool(Generic[P, R]):
     ) -> "Tool[Q, S]":
         """A tool that calls `fn(**arguments)` once they are valid against `schema`."""
         parameters = SchemaParameters(name, schema, fn)
-        spec = ToolSpec(name, description, parameters.schema)
-        return Tool(fn, spec, parameters, options, is_async=_read(fn).is_async)
+        spec = ToolSpec(name, description or "", parameters.schema)
+        function = _read(fn)
+        if inner := function.find(Tool):
+            options = inner.options | options
+        return Tool(fn, spec, parameters, options, is_async=function.is_async)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.fn(*args, **kwargs)
@@ -126,6 +129,8 @@ class Tool(Generic[P, R]):
             return f"{min(unknown)}= is not an option. Use {', '.join(Options.__annotations__)}."
         if not isinstance(self.name, str) or not self.name.strip() or self.name == "<lambda>":
             return 'it needs a name. Pass name="..." to tool().'
+        if not isinstance(self.description, str):
+            return "its description must be a str."
         if self.effect not in get_args(Effect):
             return f'effect={self.effect!r}: use "read", "write" or "irreversible".'
         if self.run_in not in (None, *get_args(RunIn)):

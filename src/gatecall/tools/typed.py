@@ -8,16 +8,23 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from typing import Any
 
 import msgspec
-from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    PydanticUndefinedAnnotation,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic._internal import _generate_schema
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError, core_schema
 
-from gatecall.tools.repair import DECIMAL_MARK, keep_decimals
-from gatecall.tools.schema import Invalid, Schema, SchemaCheck, locate, rewrite
+from gatecall.tools.repair import ALIAS_MARK, DECIMAL_MARK, keep_decimals, use_aliases
+from gatecall.tools.schema import NOT_A_NUMBER, Invalid, Schema, SchemaCheck, locate, rewrite
 
 UNUSABLE_TYPE = (PydanticUserError, PydanticUndefinedAnnotation, SchemaError)
 
@@ -32,7 +39,8 @@ class Typed:
             adapter.rebuild(_types_namespace=namespace or {})
         marked = rewrite(generator.generate(adapter.core_schema), _close)
         self.schema: Schema = rewrite(marked, _tidy)
-        self._has_decimals = generator.has_decimals
+        self._has_decimals, self._has_aliases = generator.has_decimals, generator.has_aliases
+        self._has_iterators = generator.has_iterators
         self._check = SchemaCheck(marked, repair_scalars=True)
         self._build = adapter.validator.validate_json
 
@@ -42,15 +50,20 @@ class Typed:
         if self._has_decimals:  # pydantic would read the numbers as floats first.
             conforming = self._check.conform(keep_decimals(text, self._check.schema))
         try:
-            return self._build(text if conforming is value else msgspec.json.encode(conforming))
+            built = self._build(text if conforming is value else msgspec.json.encode(conforming))
+            return _listed(built) if self._has_iterators else built
         except ValidationError as error:
             faults = error.errors(include_url=False, include_input=False)
             raise Invalid(f"{locate(fault['loc'])}: {fault['msg']}" for fault in faults) from None
 
+    def aliased(self, value: Any) -> Any:
+        """A built value that was made plain, with the keys that the schema has."""
+        return use_aliases(value, self._check.schema) if self._has_aliases else value
+
 
 class _Generator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-    has_decimals = False
+    has_decimals = has_aliases = has_iterators = False
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -65,16 +78,63 @@ class _Generator(GenerateJsonSchema):
             option[DECIMAL_MARK] = True
         return generated
 
+    def generator_schema(self, schema: core_schema.GeneratorSchema) -> Schema:
+        self.has_iterators = True
+        return super().generator_schema(schema)
+
+    def encode_default(self, dft: Any) -> Any:
+        return super().encode_default(in_order(dft))
+
+    def model_fields_schema(self, schema: core_schema.ModelFieldsSchema) -> Schema:
+        return self._with_aliases(super().model_fields_schema(schema), schema["fields"])
+
+    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> Schema:
+        return self._with_aliases(super().typed_dict_schema(schema), schema["fields"])
+
+    def dataclass_args_schema(self, schema: core_schema.DataclassArgsSchema) -> Schema:
+        fields = {field["name"]: field for field in schema["fields"]}
+        return self._with_aliases(super().dataclass_args_schema(schema), fields)
+
+    def _with_aliases(self, generated: Schema, fields: Mapping[str, Any]) -> Schema:
+        for name, field in fields.items():
+            alias = field.get("validation_alias", [])
+            for path in [[alias]] if isinstance(alias, str) else alias:
+                if isinstance(path, list) and path[0] in generated.get("properties", ()):
+                    generated.setdefault(ALIAS_MARK, {}).setdefault(name, path[0])
+                    self.has_aliases = True
+        return generated
+
+
+def in_order(default: Any) -> Any:
+    """A set's order differs between processes, and a schema must not."""
+    return sorted(default, key=repr) if isinstance(default, set | frozenset) else default
+
+
+def _listed(value: Any) -> Any:
+    """pydantic makes an `Iterable` lazy: unchecked until it is read, and readable only once."""
+    if isinstance(value, Iterator):
+        return list(map(_listed, value))
+    if type(value) in (list, tuple):
+        return type(value)(map(_listed, value))
+    has_fields = isinstance(value, BaseModel) or is_dataclass(value)
+    if isinstance(members := getattr(value, "__dict__", None) if has_fields else value, dict):
+        members.update({key: _listed(item) for key, item in members.items()})
+    return value
+
 
 def _close(node: Schema) -> Schema:
     if "properties" in node:
         node.setdefault("additionalProperties", False)
+    if node.get("format") in ("date", "date-time"):  # pydantic takes "2024" for a Unix time.
+        node.setdefault("pattern", NOT_A_NUMBER)
     return node
 
 
 def _tidy(node: Schema) -> Schema:
     """Titles cost tokens and tell the model nothing that the names do not."""
-    return {key: value for key, value in node.items() if key not in ("title", DECIMAL_MARK)}
+    hidden = ["title", DECIMAL_MARK, ALIAS_MARK]
+    hidden += ["pattern"] * (node.get("pattern") == NOT_A_NUMBER)
+    return {key: value for key, value in node.items() if key not in hidden}
 
 
 @contextmanager

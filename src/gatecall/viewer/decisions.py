@@ -97,7 +97,7 @@ class Decisions:
             "failure": failure if is_current else None,
             "can_resume": is_due and is_ours,
             "command": self._resuming.command(run)
-            if is_due and not (elsewhere or _is_served(run))
+            if is_due and not (elsewhere or waking.is_served(run))
             else None,
         }
 
@@ -126,7 +126,7 @@ class Decisions:
 
     def _can_resume(self, run: Run[Any]) -> bool:
         return self._resuming.agent_for is not None and not (
-            waking.has_worker(run) or _is_served(run)
+            waking.has_worker(run) or waking.is_served(run)
         )
 
     def _start(self, run: Run[Any]) -> None:
@@ -148,14 +148,10 @@ class Decisions:
             del self._tasks[run.id]
 
 
-def _is_served(run: Run[Any]) -> bool:
-    return "serve" in run.start.launch
-
-
 def _elsewhere(run: Run[Any]) -> str | None:
     """Who goes on with the run, if that is neither this viewer nor a command."""
     if run.status not in ("waiting", "running"):
         return None
-    if _is_served(run):
+    if waking.is_served(run):
         return "This is an MCP client's call. Have the assistant make the same call again."
     return "A worker goes on with this run." if waking.has_worker(run) else None
