@@ -22,7 +22,7 @@ TIMEOUT_S = 120.0
 Run = Callable[[], Awaitable[str]]
 
 
-def make_tool(name: str, sync: bool) -> Callable[..., Any]:
+def make_tool(name: str, sync: bool, ms: int) -> Callable[..., Any]:
     def blocking(key: str, size: int, unit: Literal["kg", "lb"], note: str) -> str:
         """Look up one record in the inventory.
 
@@ -35,6 +35,8 @@ def make_tool(name: str, sync: bool) -> Callable[..., Any]:
         return tool_result(name, key, size, unit, note)
 
     async def awaitable(key: str, size: int, unit: Literal["kg", "lb"], note: str) -> str:
+        if ms:
+            await asyncio.sleep(ms / 1000)
         return tool_result(name, key, size, unit, note)
 
     awaitable.__doc__ = blocking.__doc__
@@ -51,7 +53,8 @@ class Job(NamedTuple):
     sdk_aiohttp: bool
 
     def tools(self, sync: bool = False) -> list[Callable[..., Any]]:
-        return [make_tool(f"tool_{i}", sync) for i in range(self.script.tools)]
+        delays = [self.script.first_tool_ms] + [self.script.tool_ms] * (self.script.tools - 1)
+        return [make_tool(f"tool_{i}", sync, ms) for i, ms in enumerate(delays)]
 
 
 def peak_rss_mb() -> float:

@@ -3,12 +3,13 @@
 from script import PROMPT
 
 from drivers._contract import API_KEY, Job, Run, serve
-from gatecall import Agent, Budget, Model
+from gatecall import Agent, Budget, Model, tool
 
 
 def build(job: Job) -> Run:
     model = Model(f"openai-chat:{job.script.model}", base_url=f"{job.url}/v1", api_key=API_KEY)
-    agent = Agent(model, job.tools(), budget=Budget(rounds=job.script.rounds))
+    tools = [tool(function, effect="read") for function in job.tools()]
+    agent = Agent(model, tools, budget=Budget(rounds=job.script.rounds))
 
     async def run() -> str:
         if not job.stream:
