@@ -1,10 +1,11 @@
 """Times what the comparison with the peers does not, at a usual size and at ten times that.
 
-    python benchmarks/interfaces.py [NAME ...]
+    python -m benchmarks.interfaces [NAME ...]
 
 Figures are the least CPU time of several repeats, all threads included; where another process
-does the work, they are wall time. The model is a script in this process, so they are gatecall's
-cost alone. Growth is the time at the large size over the time at the usual one: 10 is linear.
+does the work, they are wall time. The model is a script in this process, or for a wire format a
+loopback server whose threads are left out, so they are gatecall's cost alone. Growth
+is the time at the large size over the time at the usual one: 10 is linear.
 """
 
 import asyncio
@@ -13,21 +14,26 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, Literal
 
 import psutil
 
-from gatecall import Agent, Budget, Gate, Journal, tool
+from gatecall import Agent, Budget, BudgetExceeded, Gate, Journal, tool
 from gatecall.testing import Reply, call
+from tests.loopback import Loopback
+from tests.models.replies import PROVIDERS, model_at, reply
 
 Work = Callable[[], object]
 
 FOLDER = tempfile.TemporaryDirectory()
+SERVERS = ExitStack()
 CASES: dict[str, tuple[int, str, Callable[[int], Work]]] = {}
 NOTES: dict[str, str] = {}
-IN_OTHER_PROCESSES = {"process_isolation"}
+CLOCKS = {"process_isolation": time.perf_counter} | dict.fromkeys(PROVIDERS, time.thread_time)
 
 
 def case(usual: int, unit: str) -> Callable[[Callable[[int], Work]], None]:
@@ -99,6 +105,24 @@ def journal(rounds: int) -> Work:
     return lambda: agent.run("go")
 
 
+def over_http(provider: str, rounds: int) -> Work:
+    server, runner = SERVERS.enter_context(Loopback()), SERVERS.enter_context(asyncio.Runner())
+    calls = [(f"c{n}", "look_up", {"key": f"k{n}", "size": 2048}) for n in range(rounds - 1)]
+    replies = [*(reply(provider, "", each) for each in calls), reply(provider, "done")]
+    model = model_at(server, provider, api_key="unused")
+    agent = Agent(model, [tool(look_up_async, name="look_up")], budget=Budget(rounds=None))
+
+    def converse() -> None:
+        server.requests.clear()
+        server.queue(*replies)
+        runner.run(agent.arun("go"))
+
+    return converse
+
+
+CASES.update({provider: (20, "rounds", partial(over_http, provider)) for provider in PROVIDERS})
+
+
 def at_once(name: str, runs: int, agent: Agent) -> Work:
     pauses: list[float] = []
 
@@ -125,10 +149,17 @@ def journal_at_once(runs: int) -> Work:
 
 
 @case(200, "rounds")
-def load_from_journal(rounds: int) -> Work:
-    agent = agent_for(rounds, size=2048, journal=(stored := new_journal()))
-    run = agent.run("go")
-    return lambda: agent.resume(stored.load(run.id))
+def resume_by_id(rounds: int) -> Work:
+    agent = agent_for(rounds + 1, size=2048, journal=new_journal(), budget=Budget(rounds))
+    with suppress(BudgetExceeded):
+        agent.run("go")
+    (run,) = agent.journal.listings()
+
+    def resume() -> None:
+        with suppress(BudgetExceeded):  # It stops again, so each repeat does the same.
+            agent.resume(run.id)
+
+    return resume
 
 
 @case(200, "rounds")
@@ -213,11 +244,12 @@ def main() -> None:
             others[name]()
             continue
         usual, unit, prepare = CASES[name]
-        clock = time.perf_counter if name in IN_OTHER_PROCESSES else time.process_time
+        clock = CLOCKS.get(name, time.process_time)
         small, large = (least_ms(prepare(size), clock) for size in (usual, 10 * usual))
         cells = f"{name} | {usual} {unit} | {small:.2f} ms | {large:.1f} ms | {large / small:.1f}"
         print(f"| {cells} | {NOTES.get(name, '')}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    with SERVERS:
+        main()

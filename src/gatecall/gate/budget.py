@@ -36,12 +36,11 @@ def is_metered(state: State) -> bool:
 
 
 def seconds_left(state: State) -> float | None:
-    left = [
-        max(0, each.budget.seconds - each.seconds())
-        for each in (state, *state.callers)
-        if each.budget.seconds is not None
-    ]
-    return min(left) if left else None
+    left = seconds_left(state.callers[0]) if state.callers else None
+    if state.budget.seconds is None:
+        return left
+    own = max(0, state.budget.seconds - state.seconds())
+    return own if left is None else min(own, left)
 
 
 def _stops_time(state: State) -> str | None:

@@ -98,9 +98,8 @@ class Execution:
             return await self._in_process(timeout, args, kwargs)
         call: Callable[[], Any]
         call = partial(outcome_of, partial(self._tool.fn, *args, **kwargs))
-        submit = {"thread": in_thread, "caller": self._recorder.caller.submit}.get(
-            self._tool.run_in or ""
-        )
+        submit = self._recorder.caller.submit if self._tool.run_in == "caller" else None
+        submit = in_thread if self._tool.run_in == "thread" else submit
         if submit is None:
             return await self._within(timeout, _here(call))
         if self._tool.is_async:

@@ -73,7 +73,7 @@ def outcome_of(call: Callable[[], Any]) -> Outcome | Awaitable[Any]:
 
 
 async def settled(outcome: Outcome | Awaitable[Any]) -> Outcome:
-    if isinstance(outcome, Outcome):
+    if isinstance(outcome, tuple):
         return outcome
     try:
         value = await outcome
@@ -85,6 +85,8 @@ async def settled(outcome: Outcome | Awaitable[Any]) -> Outcome:
 
 
 def returned(value: Any) -> Returned:
+    if type(value) is str:
+        return Returned(as_text(value))
     if isinstance(value, Returned):
         return value._replace(text=mask(value.text)) if value.is_error else value
     try:

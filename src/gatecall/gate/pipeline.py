@@ -103,14 +103,15 @@ class Pipeline:
             call, checked, verdict, setback if tool.effect != "read" else None
         ):
             return
-        if not await self._wait_for_turn(call, tool):
+        queues = tool.rate or tool.slots
+        if queues and not await self._wait_for_turn(call, tool):
             return
         execution = (
             early.execution if early else Execution(tool, valid.values, checked.ctx, self._recorder)
         )
         try:
             # Time has passed if a person or a limit was waited for, so the policy speaks again.
-            waited = call.approved or tool.rate or tool.slots
+            waited = call.approved or queues
             if not waited or await self._admit(call, checked, await self._judge(checked), None):
                 await self._execute(call, checked, tool, execution)
         finally:
@@ -185,8 +186,6 @@ class Pipeline:
         )
 
     async def _wait_for_turn(self, call: Call, tool: Tool) -> bool:
-        if not (tool.slots or tool.rate):
-            return True
         await self._recorder.commit()
         holding = False
         try:

@@ -61,13 +61,16 @@ class Recorder:
             self._trace = tracer_for(run)
 
     def record(self, event: AnyEvent) -> None:
-        self.record_all((addressed(self.state, event),))
+        self._add(addressed(self.state, event))
 
     def record_all(self, addressed_events: Iterable[AnyEvent]) -> None:
         for event in addressed_events:
-            self.run.record(event)
-            if self._trace:
-                self._trace(event)
+            self._add(event)
+
+    def _add(self, event: AnyEvent) -> None:
+        self.run.record(event)
+        if self._trace:
+            self._trace(event)
         if self.caller.emit and not self._journal:
             self.caller.show()
 

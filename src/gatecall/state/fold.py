@@ -157,10 +157,12 @@ class State:
     def _keep_time(self, event: events.Event) -> None:
         if (kind := type(event)) is events.Delegated:
             return  # The delegate keeps its callers' time along with its own.
-        for state in (self, *self.callers):
-            if state.status == "running" and kind not in _ENDS_IDLE_TIME:
-                state._seconds += max(0.0, event.at - state._last_at)
-            state._last_at = max(event.at, state._last_at)  # A read may have begun earlier.
+        if (passed := event.at - self._last_at) > 0:  # A read may have begun earlier.
+            if self.status == "running" and kind not in _ENDS_IDLE_TIME:
+                self._seconds += passed
+            self._last_at = event.at
+        if self.callers:
+            self.callers[0]._keep_time(event)
 
     def _take_settings(self, event: events.RunStarted | events.RunResumed) -> None:
         self.budget = event.budget

@@ -13,7 +13,7 @@ def _discard(message: str) -> None:
     pass
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Context(Generic[Value]):
     """Given to any parameter of this type.
 

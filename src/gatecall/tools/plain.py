@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-_PLAIN = (str, int, bool, type(None))
+_PLAIN = {str, int, bool, type(None)}
 
 
 def plain(value: Any) -> Any:
@@ -17,7 +17,12 @@ def plain(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
     if isinstance(value, dict):
-        return {k if type(k) is str else str(plain(k)): plain(item) for k, item in value.items()}
+        return {
+            key if type(key) is str else str(plain(key)): (
+                item if type(item) in _PLAIN else plain(item)
+            )
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, set | frozenset):

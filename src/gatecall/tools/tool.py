@@ -120,8 +120,10 @@ class Tool(Generic[P, R]):
 
     def bind(self, values: Mapping[str, Any], context: Context) -> tuple[list[Any], dict[str, Any]]:
         """The positional and keyword arguments of a call with these validated values."""
-        keywords = {**values, **dict.fromkeys(self.parameters.context_names, context)}
-        return [keywords.pop(name) for name in self.parameters.positional], keywords
+        keywords = dict(values)
+        for name in self.parameters.context_names:
+            keywords[name] = context
+        return list(map(keywords.pop, self.parameters.positional)), keywords
 
     def _fault(self) -> str | None:
         concurrency = self.options.get("concurrency")
