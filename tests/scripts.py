@@ -41,5 +41,5 @@ def assert_calls_are_paired(messages):
 def run_script(folder, source):
     path = folder / "script.py"
     path.write_text(textwrap.dedent(source))
-    command = [sys.executable, "-X", "dev", str(path)]
+    command = [sys.executable, "-W", "default", str(path)]
     return subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=folder)

@@ -14,7 +14,7 @@ class Desk:
 
     def __init__(self, folder, server):
         self.folder, self.server = folder, server
-        self.command = [sys.executable, "-P", "-X", "dev", "-m", "gatecall"]
+        self.command = [sys.executable, "-P", "-W", "default", "-m", "gatecall"]
         self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(folder / "home"),

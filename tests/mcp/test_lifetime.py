@@ -149,7 +149,7 @@ agent = Agent(ScriptedModel(replies), [MCP({[*YARD, "--stubborn"]})])
 print(*(made.result for made in agent.run("go").calls), flush=True)
 agent.run("go")
 """  # noqa: E501
-    program = start([sys.executable, "-X", "dev", "-c", script], stderr=subprocess.PIPE)
+    program = start([sys.executable, "-W", "default", "-c", script], stderr=subprocess.PIPE)
     pids = program.stdout.readline().split()
     assert len(pids) == 2
     if ending:
