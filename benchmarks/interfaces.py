@@ -239,7 +239,7 @@ def memory() -> None:
 
 def main() -> None:
     others = {"start_up": start_up, "memory": memory}
-    for name in sys.argv[1:] or [*CASES, *others]:
+    for name in sys.argv[1:] or [*others, *CASES]:
         if name in others:
             others[name]()
             continue

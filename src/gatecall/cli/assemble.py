@@ -14,6 +14,7 @@ from gatecall.cli.terminal import Mistake, has_person, mistakes
 from gatecall.front.agent import Agent
 from gatecall.front.waking import is_served
 from gatecall.gate.outcome import mask
+from gatecall.gate.rules import Rules
 from gatecall.journal.journal import Journal
 from gatecall.models.model import Model
 from gatecall.state.run import Run, person
@@ -91,28 +92,25 @@ def assemble(
         if options.folder:  # Tools use relative paths, and modules are found from there.
             os.chdir(options.folder)
         kept = options.anchored()
-        tools = gather_tools(options)
+        rules = rule_options(options)
         if options.base_url and not options.model:
             raise Mistake("--base-url needs a model, such as --model openai-chat:NAME.")
         model = [Model(name, base_url=options.base_url) for name in options.model]
         base = load_agent(options.agent) if options.agent else Agent(model or None)
-        setup, rules = base.setup, base.setup.rules
-        if options.policy and rules.policies:
-            raise Mistake(f"{options.agent} has a policy of its own. Leave out --policy.")
+        setup, asks_here = base.setup, not rules["approver"] and has_person()
+        if asks_here:
+            rules["approver"] = ask_person
         agent = Agent(
             model or base.model,
-            [*rules.given, *tools],
+            **rules,
             instructions=options.instructions or setup.instructions,
             output=setup.output,
-            policy=options.policy or rules.policy_source,
-            approver=rules.approver or (ask_person if has_person() else None),
-            on_result=rules.on_result,
             budget=changed_budget(setup.budget, budget),
             journal=journal,
             dry_run=dry_run or setup.dry_run,
         )
     agent.setup.rules.assume_yes = yes
-    if not rules.approver:
+    if asks_here:
         agent.setup.rules.approver_name = person()
     kept = msgspec.structs.replace(
         kept,
@@ -122,6 +120,19 @@ def assemble(
     )
     agent.runs.launch = {"options": msgspec.json.decode(msgspec.json.encode(kept))}
     return agent
+
+
+def rule_options(options: Options) -> dict[str, Any]:
+    """The agent's tools and rules, with what the command adds, as `Rules` and `Agent` take them."""
+    own = load_agent(options.agent).setup.rules if options.agent else Rules(())
+    if options.policy and own.policies:
+        raise Mistake(f"{options.agent} has a policy of its own. Leave out --policy.")
+    return {
+        "tools": [*own.given, *gather_tools(options)],
+        "policy": options.policy or own.policy_source,
+        "approver": own.approver,
+        "on_result": own.on_result,
+    }
 
 
 def gather_tools(options: Options) -> list[Any]:

@@ -7,10 +7,7 @@ from typing import Any
 import click
 
 from gatecall.cli import options
-from gatecall.cli.check_command import check
-from gatecall.cli.serve_command import serve
 from gatecall.cli.terminal import Failure
-from gatecall.cli.ui_command import ui
 from gatecall.state.errors import JournalError, RunBusy
 
 
@@ -186,5 +183,64 @@ def worker(**given: Any) -> None:
     work.work(**given)
 
 
-for command in (check, serve, ui):
-    main.add_command(command)
+@main.command()
+@options.tools
+@click.option(
+    "--model",
+    multiple=True,
+    metavar="NAME",
+    help="Check for this model's provider too. It needs no key. Can be repeated.",
+)
+@options.as_json
+def check(**given: Any) -> None:
+    """Show the tools as a model sees them, and what to fix.
+
+    No tool is run and no model is asked. Exit status: 0 no findings, 1 findings, 2 usage.
+    """
+    from gatecall.cli import check
+
+    sys.exit(check.check(**given))
+
+
+@main.command()
+@options.tools
+@click.option(
+    "--http",
+    "port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="Serve HTTP on 127.0.0.1, to clients that send $GATECALL_MCP_TOKEN. [default: stdio]",
+)
+@options.dry_run
+@options.journal
+def serve(**given: Any) -> None:
+    """Offer tools to an MCP client, through the gate.
+
+    Each call is journalled as a run. One that needs approval is put to the client's user, or
+    else held for `gatecall approve`.
+    """
+    from gatecall.cli import serve
+
+    serve.serve(**given)
+
+
+@main.command()
+@options.journal
+@click.option("--agent", metavar="MODULE:NAME", help="Resume this agent's runs on each decision.")
+@click.option("--demo", is_flag=True, help="Step through scripted scenarios. Needs no model.")
+@click.option(
+    "--port",
+    default=0,
+    type=click.IntRange(0, 65535),
+    metavar="NUMBER",
+    help="On 127.0.0.1. [default: 0, for any free port]",
+)
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def ui(**given: Any) -> None:
+    """Look through runs and decide on calls, in a browser.
+
+    The first line of stdout is the address. Whoever has it can approve calls.
+    """
+    from gatecall.cli import ui
+
+    ui.ui(**given)

@@ -1,48 +1,31 @@
-"""`gatecall ui`. It resumes a run only as `gatecall resume` would, and only with its own agent."""
+"""What `gatecall ui` does. It resumes a run only as `gatecall resume` would, with its own agent."""
 
+import asyncio
 import os
+import signal
+import webbrowser
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gatecall.cli import options
+from gatecall.cli.assemble import Options, assemble
+from gatecall.cli.converse import keeping_stdout
+from gatecall.cli.journals import open_journal, resume_command
+from gatecall.cli.load import is_file, load_agent
 from gatecall.cli.terminal import Failure, Mistake, mistakes, note
+from gatecall.front.agent import Agent
+from gatecall.journal.journal import Journal
+from gatecall.state.run import Run
+from gatecall.threads import in_thread
+from gatecall.viewer import server
+from gatecall.viewer.decisions import Resuming
 
-if TYPE_CHECKING:
-    from gatecall.front.agent import Agent
-    from gatecall.journal.journal import Journal
-    from gatecall.state.run import Run
 
-
-@click.command()
-@options.journal
-@click.option("--agent", metavar="MODULE:NAME", help="Resume this agent's runs on each decision.")
-@click.option("--demo", is_flag=True, help="Step through scripted scenarios. Needs no model.")
-@click.option(
-    "--port",
-    default=0,
-    type=click.IntRange(0, 65535),
-    metavar="NUMBER",
-    help="On 127.0.0.1. [default: 0, for any free port]",
-)
-@click.option("--no-browser", is_flag=True, help="Only print the address.")
 def ui(journal: str | None, agent: str | None, demo: bool, port: int, no_browser: bool) -> None:
-    """Look through runs and decide on calls, in a browser.
-
-    The first line of stdout is the address. Whoever has it can approve calls.
-    """
-    import asyncio
-
-    from gatecall.cli.converse import keeping_stdout
-    from gatecall.cli.journals import open_journal
-    from gatecall.cli.load import load_agent
-    from gatecall.viewer import server
-    from gatecall.viewer.decisions import Resuming
-
     if demo and agent:
         raise Mistake("--demo has scripted agents of its own. Leave out --agent.")
     try:
@@ -73,12 +56,6 @@ async def _serve(
     *,
     opens_browser: bool,
 ) -> None:
-    import asyncio
-    import signal
-    import webbrowser
-
-    from gatecall.threads import in_thread
-
     stop = asyncio.Event()
     with suppress(NotImplementedError):  # Windows has no such handlers.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
@@ -89,18 +66,13 @@ async def _serve(
         await stop.wait()
 
 
-def _command(run: "Run[Any]") -> str:
-    from gatecall.cli.journals import resume_command
-
+def _command(run: Run[Any]) -> str:
     if run.state.has_context:  # It is never stored, so only the application can give it again.
         return f'agent.resume("{run.id}", context=...)'
     return resume_command(run)
 
 
-def _agent_for(source: str, journal: "Journal", run: "Run[Any]") -> "Agent[Any]":
-    from gatecall.cli.assemble import Options, assemble
-    from gatecall.cli.load import load_agent
-
+def _agent_for(source: str, journal: Journal, run: Run[Any]) -> Agent[Any]:
     if stored := run.state.launch.get("options"):
         difference = _difference_in_launch(source, stored)
     else:
@@ -127,14 +99,13 @@ def _difference_in_launch(source: str, stored: dict[str, Any]) -> str | None:
 
 def _definition(source: str) -> tuple[Path, str]:
     """Equal for shop:agent and shop.py:agent. Nothing that a journal names is imported for this."""
-    from gatecall.cli.load import is_file
 
     where, _, name = source.rpartition(":")
     path = where if is_file(source) else f"{where.replace('.', '/')}.py"
     return Path(path).expanduser().resolve(), name
 
 
-def _difference_in_setup(agent: "Agent[Any]", run: "Run[Any]") -> str | None:
+def _difference_in_setup(agent: Agent[Any], run: Run[Any]) -> str | None:
     """A run that was started from Python does not name its agent, so all that it kept must fit."""
     now, then = agent.setup.beginning(run.id, "", has_context=False), run.start
     differences = {
