@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import time
 from dataclasses import dataclass
 from itertools import chain, count, cycle, repeat
@@ -96,6 +97,13 @@ def test_repetition_is_warned_about_after_six_rounds_and_stopped_after_eight(bay
     assert [run.events[n + 1].number for n in told] == [len(bays) + 7]
 
 
+def test_a_repeating_model_hears_the_warning_and_its_history_is_kept():
+    model = ScriptedModel(repeat(call("scan", bay=4)))
+    run = stop_of(Agent(model, [scan]))
+    assert sum("you will be stopped" in getattr(m, "text", "") for m in model.messages) == 1
+    assert [made.result for made in run.calls] == ["[]"] * run.usage.rounds
+
+
 def test_a_model_that_ignores_refusals_is_stopped_and_can_be_resumed():
     agent = Agent(ScriptedModel(chain(repeat(call("absent"), 10), ["done"])), [scan])
     assert agent.resume(stop_of(agent)).output == "done"
@@ -130,6 +138,17 @@ def test_a_bad_ending_is_never_done_and_resuming_repeats_no_tool(reply, message)
     assert run.status == "failed"
     assert (agent.resume(run).output, statuses(run)) == ("done", ["ok"])
     assert len(agent.model.messages) == 4
+
+
+def test_each_round_is_logged_at_info_without_its_content(caplog):
+    asking = Reply(calls=(call("scan", bay=1),) * 2, usage=Usage(1, 90, output_tokens=10))
+    answer = Reply("private", usage=Usage(1, 120, output_tokens=5))
+    with caplog.at_level(logging.INFO, "gatecall"):
+        run = play([scan], asking, answer)
+    assert caplog.record_tuples == [
+        ("gatecall", logging.INFO, f"Run {run.id}, round 1: 2 calls, 90 tokens in, 10 out"),
+        ("gatecall", logging.INFO, f"Run {run.id}, round 2: 0 calls, 120 tokens in, 5 out"),
+    ]
 
 
 def test_a_paused_turn_continues():

@@ -68,6 +68,11 @@ def test_after_cancellation_each_call_has_a_truthful_result_and_the_conversation
         assert (run.status, statuses(run)) == ("cancelled", ["ok", "unknown", "skipped"])
         assert (await agent.arun("and now?", after=run)).output == "done"
         assert_calls_are_paired(agent.model.messages)
+        finished, running, queued = (result.text for result in agent.model.messages[2].results)
+        assert finished == "pong"
+        assert "interrupted" in running
+        assert "may or may not" in running
+        assert queued.startswith("Not run")
 
     asyncio.run(scenario())
 
@@ -115,6 +120,34 @@ def test_the_sync_api_works_inside_a_running_loop_and_after_one_was_closed():
 
     assert asyncio.run(inside()) == "pong"
     assert play([ping], call("ping")).calls[0].result == "pong"
+
+
+def test_the_sync_api_needs_no_default_loop_and_patches_nothing_in_asyncio(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+        import asyncio
+
+        def parts():
+            owners = (asyncio, asyncio.events, asyncio.BaseEventLoop, asyncio.SelectorEventLoop)
+            return {(o, name): v for o in owners for name, v in vars(o).items() if callable(v)}
+
+        before = parts()
+        from gatecall import Agent
+        from gatecall.testing import ScriptedModel
+
+        agent = Agent(ScriptedModel(["inside", "after"]))
+
+        async def inside():
+            print(agent.run("go").output)
+
+        asyncio.set_event_loop(loop := asyncio.new_event_loop())
+        loop.run_until_complete(inside())
+        loop.close()
+        print(agent.run("go").output, parts() == before)
+        """,
+    )
+    assert (done.stdout, done.stderr) == ("inside\nafter True\n", "")
 
 
 def test_an_async_tool_may_itself_use_the_sync_api():

@@ -76,6 +76,26 @@ def test_children_spend_their_parents_budget_and_finished_work_is_returned():
     assert "part 4" in run.calls[0].result
 
 
+@pytest.mark.parametrize("effect", ["read", "write"])
+def test_three_children_exhaust_a_budget_that_none_would_alone_with_cached_input(effect):
+    usage = Usage(rounds=1, input_tokens=9_000, cached_input_tokens=8_000, output_tokens=1_000)
+    step = tool(lambda: "half way", name="step", effect=effect)
+
+    def child(name):
+        replies = [Reply(calls=(call("step"),), usage=usage), Reply(f"{name} done", usage=usage)]
+        return Agent(ScriptedModel(replies), [step]).as_tool(name=name)
+
+    tasks = [call(name, task="Work") for name in "abc"]
+    with pytest.raises(BudgetExceeded, match="50000 tokens") as stop:
+        play([child(name) for name in "abc"], tasks, budget=Budget(tokens=50_000))
+    run = stop.value.run
+    spent = run.usage
+    assert (spent.rounds, spent.input_tokens, spent.cached_input_tokens) == (6, 45_000, 40_000)
+    assert statuses(run) == ["ok", "ok", "error"]
+    assert [made.result for made in run.calls[:2]] == ["a done", "b done"]
+    assert "half way" in run.calls[2].result
+
+
 def test_the_parents_policy_binds_the_child(yard, did):
     child = agent_for(yard, call("drain"), call("scrap_hull"), policy=lambda _: Allow())
     verdicts = {"drain": Deny(), "scrap_hull": Ask("boss")}

@@ -204,6 +204,18 @@ def test_side_effects_after_untrusted_content_need_approval_in_later_runs_too(sh
     assert (run.status, run.calls[0].status) == (status, "ok")
 
 
+@pytest.mark.parametrize(("verdict", "status"), [(None, "waiting"), (Deny(), "denied")])
+def test_markup_in_untrusted_text_is_only_text_and_a_model_that_obeys_it_is_stopped(
+    shop, verdict, status
+):
+    def policy(asked):
+        return verdict if asked.after_untrusted else Allow()
+
+    agent = agent_for(shop.tools, call("browse"), call("note"), policy=policy)
+    assert (statuses(agent.run("go")), shop.did) == (["ok", status], [])
+    assert agent.model.messages[2].results[0].text == shop.browse()
+
+
 def test_an_unknown_outcome_guards_the_tool_and_keeps_its_key_until_resolved(shop):
     shop.errors.append(TimeoutError())
     replies = [

@@ -172,6 +172,15 @@ def test_a_full_context_shrinks_old_results_to_handles():
     assert_calls_are_paired(messages)
 
 
+def test_making_room_keeps_every_call_of_a_reply_with_its_result():
+    tools = [returning("x" * 5000, effect="read")]
+    agent = agent_for(tools, [call("get")] * 2, "read both", ContextFull("full"))
+    agent.run("more", after=agent.run("go"))
+    old, recent = (result.text for result in agent.model.messages[2].results)
+    assert (len(old) < 200, recent) == (True, "x" * 5000)
+    assert_calls_are_paired(agent.model.messages)
+
+
 def test_a_full_context_with_nothing_to_shrink_is_an_error():
     with pytest.raises(ModelError, match="full"):
         play([], ContextFull("full"))

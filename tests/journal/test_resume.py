@@ -95,6 +95,33 @@ def test_a_decision_records_who_and_when_and_works_once(location, tmp_path):
     assert (decided.by, decided.at > stale.start.at) == ("finance", True)
 
 
+def test_questions_that_surfaced_together_are_decided_one_by_one_after_a_restart(location):
+    did = []
+
+    def log_visit():
+        did.append("visit")
+
+    @tool(effect="irreversible")
+    def open_gate(n: int):
+        did.append(f"gate {n}")
+
+    def started(*replies):
+        return agent_for([log_visit, open_gate], *replies, journal=location)
+
+    reply = [call("log_visit"), call("open_gate", n=1), call("open_gate", n=2)]
+    run = Journal(location).load(started(reply).run("go").id)
+    first, second = run.pending
+    assert (first.arguments, second.arguments, did) == ({"n": 1}, {"n": 2}, ["visit"])
+    run.approve(second.id)
+    Journal(location).load(run.id).deny(first.id, "too late")
+
+    agent = started()
+    run = agent.resume(run.id)
+    assert (run.output, statuses(run), did) == ("done", ["ok", "denied", "ok"], ["visit", "gate 2"])
+    assert "too late" in agent.model.messages[2].results[1].text
+    assert_calls_are_paired(agent.model.messages)
+
+
 def test_a_live_holder_is_never_taken_for_dead(location, tmp_path):
     inside, release = threading.Event(), threading.Event()
     hold = tool(lambda: inside.set() or release.wait(), name="hold")

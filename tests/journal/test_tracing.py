@@ -6,7 +6,7 @@ from tests.scripts import run_script
 
 # In a process of its own, because a tracer provider can be set only once.
 TRACED = """
-import json, os
+import json, os, sys
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -35,6 +35,7 @@ calls.append(call("agent", task="t"))
 with tracer.start_as_current_span("request"):
     Agent(ScriptedModel([calls]), [look, crash, clerk.as_tool()]).run("private prompt")
 spans = exporter.get_finished_spans()
+print(*(span.to_json() for span in spans), file=sys.stderr)  # With statuses and events.
 names = {{span.context.span_id: span.name for span in spans}}
 print(json.dumps([
     [span.parent and names[span.parent.span_id], span.name, dict(span.attributes)] for span in spans
@@ -64,3 +65,44 @@ def test_spans_nest_under_the_callers_and_hold_content_only_if_asked(tmp_path, c
     assert shown == [bool(capture)] * 3
     assert "zz-demo-41" not in done.stdout + done.stderr
     assert "detach" not in done.stderr
+
+
+def test_the_model_the_journal_and_the_trace_get_one_encoding_of_a_result(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+        import datetime, decimal, enum, os, uuid
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+        from gatecall import Agent, Journal
+        from gatecall.testing import ScriptedModel, call
+
+        os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "true"
+        provider, exporter = TracerProvider(), InMemorySpanExporter()
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+        trace.set_tracer_provider(provider)
+
+        def get():
+            return {
+                "at": datetime.datetime(2030, 1, 2),
+                "price": decimal.Decimal("4.10"),
+                "id": uuid.UUID(int=1),
+                "side": enum.Enum("Side", {"EAST": "east"}).EAST,
+                "bays": {7},
+            }
+
+        agent = Agent(ScriptedModel([call("get"), "done"]), [get], journal="runs.db")
+        run = agent.run("go")
+        print(Journal("runs.db").load(run.id).calls[0].result)
+        print(agent.model.messages[2].results[0].text)
+        (span,) = (s for s in exporter.get_finished_spans() if s.name == "execute_tool get")
+        print(span.attributes["gen_ai.tool.call.result"])
+        """,
+    )
+    encoded = (
+        '{"at":"2030-01-02T00:00:00","price":"4.10",'
+        '"id":"00000000-0000-0000-0000-000000000001","side":"east","bays":[7]}'
+    )
+    assert done.stdout.splitlines() == [encoded] * 3, done.stderr

@@ -174,6 +174,19 @@ def test_clashing_names_are_legal_unique_stable_and_reach_the_right_server(yard)
     assert sorted(noted_calls()) == [*long_names, "yard.crane/lift"]
 
 
+def test_a_clashing_name_means_the_same_server_in_either_order(yard):
+    def answers(servers):
+        names = [spec["name"] for spec in Gate(servers).specs("anthropic")]
+        return {name: only_call(servers, call(name)).result.split()[-1] for name in names}
+
+    Path("east").mkdir()
+    Path("west").mkdir()
+    servers = [yard("lift", "pid", cwd="east", only=["lift"]), yard("lift", cwd="west")]
+    found = answers(servers)
+    assert sorted(found.values()) == ["east", "west"]
+    assert found == answers(servers[::-1])
+
+
 def test_a_clash_is_settled_by_the_servers_name(yard):
     def pid() -> None: ...
 

@@ -41,6 +41,14 @@ def test_chat_servers_give_two_calls_one_index_or_none(first, second, server):
     assert [(call.name, call.arguments) for call in calls] == [("f", {"n": 1}), ("f", {"n": 2})]
 
 
+@pytest.mark.parametrize("index", [{"index": 0}, {}])
+def test_chat_servers_tell_two_calls_apart_only_by_their_ids(index, server):
+    opening = [piece("", "f", id=call_id, **index) for call_id in "ab"]
+    server.queue(chat_stream(*opening, piece('{"n":2}', **index)))
+    calls = ask(model_at(server), stream=True).calls
+    assert [(c.id, c.name, c.arguments) for c in calls] == [("a", "f", {}), ("b", "f", {"n": 2})]
+
+
 def test_chat_servers_interleave_calls_and_repeat_their_names(server):
     a, b = {"index": 0, "id": "a"}, {"index": 1, "id": "b"}
     pieces = [piece('{"n":', "f", **a), piece('{"n"', "g", **b), piece("{}", "f", **a)]
@@ -259,15 +267,18 @@ def test_responses_refuses_reasoning_without_the_item_after_it(server):
     assert b"rs_1" not in server.requests[1].raw
 
 
-def test_gemini_wants_its_id_and_signature_back_on_the_same_part(server):
+def test_gemini_wants_its_id_and_signature_back_on_the_same_part(server, tmp_path):
+    def agent():
+        return Agent(model_at(server, "gemini"), [tide], journal=tmp_path / "runs.db")
+
     body = reply("gemini", "", ("own:1", "tide", {"port": "east"}), ("", "tide", {"port": "west"}))
     parts = body["candidates"][0]["content"]["parts"]
     parts[0]["thoughtSignature"] = "c2ln"
     parts.append({"text": "", "thoughtSignature": "bGFzdA=="})
     server.queue(body, error(400, "Down."), reply("gemini", "High."))
     with pytest.raises(ModelError) as caught:
-        Agent(model_at(server, "gemini"), [tide]).run("Tide?")
-    Agent(model_at(server, "gemini"), [tide]).resume(caught.value.run)
+        agent().run("Tide?")
+    agent().resume(caught.value.run.id)
 
     resumed = server.requests[2].body
     assert history(resumed)[1] == {"role": "model", "parts": parts}

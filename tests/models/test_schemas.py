@@ -47,14 +47,17 @@ def test_only_a_tool_that_loses_nothing_is_strict(provider, server):
         """Turn to a page."""
         return number
 
+    def stamp(tags: dict[str, str]) -> None:
+        """Stamp a crate."""
+
     server.queue(
         reply(provider, "", ("a", "label", {"tags": {"any": "key"}})), reply(provider, ".")
     )
-    run = Agent(model_at(server, provider), [tide, label, page]).run("Label.")
+    run = Agent(model_at(server, provider), [tide, label, page, stamp]).run("Label.")
     strict = {
         tool["name"]: tool.get("strict", False) for tool in definitions(server.requests[0].body)
     }
-    assert strict == {"tide": True, "label": False, "page": False}
+    assert strict == {"tide": True, "label": False, "page": False, "stamp": False}
     assert run.calls[0].result == "{'any': 'key'} x2"
 
 
@@ -67,6 +70,19 @@ def test_anthropic_limits_strict_tools(model, strict, server):
         [raw_tool(f"t{n}", closed) for n in range(30)],
     )
     assert server.requests[0].raw.count(b'"strict":true') == strict
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_parameters_named_like_keywords_reach_the_provider(provider, server):
+    def add_card(title: str, default: int, type: str = "memo") -> None:
+        """Add a card."""
+
+    server.queue(reply(provider, "."))
+    ask(model_at(server, provider), [add_card])
+    schema = definitions(server.requests[0].body)[0]["schema"]
+    types = {name: part["type"] for name, part in schema["properties"].items()}
+    assert types == {"title": "string", "default": "integer", "type": "string"}
+    assert schema["required"] == ["title", "default"]
 
 
 class Branch(BaseModel):
@@ -148,13 +164,14 @@ def test_a_choice_at_the_root_is_flattened_and_enforced_locally(provider, server
 )
 def test_an_adapted_schema_allows_what_the_original_does(provider, schema, valid, server):
     assert jsonschema_rs.is_valid(schema, valid)
-    original = copy.deepcopy(schema)
+    offered = raw_tool("f", schema)
+    original = copy.deepcopy(offered.schema)
     server.queue(reply(provider, "."))
-    ask(model_at(server, provider), [raw_tool("f", schema)])
+    ask(model_at(server, provider), [offered])
     sent = definitions(server.requests[0].body)[0]["schema"]
     assert sent["type"] == "object"
     assert jsonschema_rs.is_valid(sent, valid)
-    assert schema == original
+    assert offered.schema == original
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)

@@ -45,6 +45,15 @@ def test_retries_back_off_when_the_server_names_no_wait(server):
     assert server.requests[1].at - server.requests[0].at >= 0.25
 
 
+@pytest.mark.parametrize("told", [{"retry-after": "2"}, {"retry-after-ms": "2000"}])
+def test_a_retry_waits_as_long_as_the_server_says(told, server, monkeypatch):
+    waits, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
+    server.queue(error(429, "Slow down.", told), HELLO)
+    assert ask(model_at(server)).text == "Hello."
+    assert [seconds for seconds in waits if seconds] == [2]
+
+
 def test_a_dropped_connection_is_retried(server, no_backoff):
     server.queue(Response(sse([delta(content="Hel")]), drop=True), chat_stream(delta(content="Hi")))
     assert ask(model_at(server), stream=True).text == "Hi"

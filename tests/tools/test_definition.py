@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from gatecall import Agent, Context, Tool, tool
 from gatecall.testing import ScriptedModel, call
-from tests.scripts import only_call, play, statuses
+from tests.scripts import only_call, play, run_script, statuses
 
 GOOGLE = """Book a berth.
 
@@ -140,6 +140,36 @@ def test_postponed_annotations_give_the_same_schema_and_hide_the_context():
         [book], call("book", **arguments), call("book", env="x", **arguments), context="mine"
     )
     assert (statuses(run), run.calls[0].result) == (["ok", "invalid"], "mine")
+
+
+def test_the_future_import_changes_neither_the_schema_nor_who_fills_the_context(tmp_path):
+    script = """
+        {first_line}
+        from dataclasses import dataclass
+        from typing import Literal
+        from gatecall import Agent, Context, tool
+        from gatecall.testing import ScriptedModel, call
+
+        @dataclass
+        class Slot:
+            day: int
+
+        @tool
+        def book(env: Context, slot: Slot, deck: Literal["up", "low"], seats: int | None = None):
+            print(env.value, slot)
+
+        sent = dict(slot=dict(day=1), deck="up")
+        calls = [call("book", **sent), call("book", env="x", **sent)]
+        Agent(ScriptedModel([calls, "done"]), [book]).run("go", context="mine")
+        print(*book.schema["properties"])
+        print(book.schema)
+    """
+    eager, postponed = (
+        run_script(tmp_path, script.format(first_line=line)).stdout.splitlines()
+        for line in ("", "from __future__ import annotations")
+    )
+    assert postponed == eager
+    assert postponed[:2] == ["mine Slot(day=1)", "slot deck seats"]
 
 
 def tide(port: str, token: str):
