@@ -64,9 +64,12 @@ def test_a_tool_that_cancels_itself_fails_alone(how):
         await asyncio.sleep(0.01)
         return n
 
-    run = play([look], [call("look", n=n) for n in (1, 2, 3)])
+    agent = agent_for([look], [call("look", n=n) for n in (1, 2, 3)])
+    run = agent.run("go")
     assert statuses(run) == ["ok", "error", "ok"]
     assert (run.calls[0].result, run.calls[2].result, run.status) == ("1", "3", "done")
+    told = [result.text for result in agent.model.messages[2].results]
+    assert told == [made.result for made in run.calls]
 
 
 def test_the_default_timeout_is_two_minutes():

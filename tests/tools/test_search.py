@@ -199,6 +199,17 @@ def test_three_servers_give_the_same_bytes_in_any_order(provider, server):
     assert len(names(second)) == 6
 
 
+@each_provider
+def test_only_a_search_changes_the_tools_on_offer_and_it_appends(provider, server):
+    server.queue(searching(provider, "container"), call_the_last_tool(provider))
+    server.queue(searching(provider, "hull"), reply(provider, "Done."))
+    tools = [*many(20), made("lift", "Raise a container."), made("daub", "Paint a hull.")]
+    Agent(model_at(server, provider), [searchable(tools)]).run("Go.")
+    _, found, called, found_more = server.requests
+    assert called.raw.startswith(found.raw.removesuffix(b"]}"))
+    assert names(found_more) == ["search_tools", "lift", "daub"]
+
+
 @pytest.mark.parametrize(
     ("name", "count", "sent"),
     [
