@@ -1,4 +1,5 @@
 import os
+import shutil
 import sqlite3
 import sys
 from contextlib import closing
@@ -130,7 +131,12 @@ def test_forked_workers_share_an_agent(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="locks that belong to a descriptor")
-def test_a_tool_that_reads_the_journals_files_costs_no_lock_and_no_commit(path):
+@pytest.mark.parametrize("made_anew", [False, True])
+def test_a_tool_that_reads_the_journals_files_costs_no_lock_and_no_commit(path, made_anew):
+    if made_anew:
+        (_still_open := agent_for([], journal=path)).run("go")
+        shutil.rmtree(path.parent)
+
     def elsewhere(expression):
         source = f"from gatecall import Journal; j = Journal('runs.db'); print({expression})"
         return run_script(path.parent, source).stdout.strip()
@@ -148,4 +154,28 @@ def test_a_tool_that_reads_the_journals_files_costs_no_lock_and_no_commit(path):
 def test_the_log_is_synced_in_full_and_folded_in_by_the_last_to_close(path):
     with Journal(path), Journal(path) as journal, journal._database.session() as sql:
         assert sql("PRAGMA synchronous").fetchone() == (2,)
-    assert [file.name for file in path.parent.iterdir()] == ["runs.db"]
+    assert not path.with_name("runs.db-wal").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="locks that belong to a descriptor")
+def test_processes_keep_taking_turns_while_their_tools_read_the_log(path):
+    Journal(path).close()
+    script = """
+        import os, threading
+        from gatecall import Agent
+        from gatecall.testing import ScriptedModel
+
+        def read_on():
+            while True:
+                os.close(os.open("runs.db-shm", os.O_RDONLY))
+
+        child = os.fork()
+        agent = Agent(ScriptedModel(["done"] * 60), journal="runs.db")
+        threading.Thread(target=read_on, daemon=True).start()
+        for _ in range(60):
+            agent.run("go")
+        os._exit(child and os.wait()[1] and 1)
+    """
+    done = run_script(path.parent, script)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [run.status for run in Journal(path).runs()] == ["done"] * 120

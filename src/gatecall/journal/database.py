@@ -5,7 +5,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from hashlib import blake2b
 from typing import Any, Protocol
 
@@ -57,7 +57,7 @@ class Database(ABC):
     @contextmanager
     def session(self, *, writes: bool = False) -> Iterator[Sql]:
         """With `writes`, one transaction, which is on disk when the block ends."""
-        with self._turn:
+        with self._turn, self._alone():
             try:
                 if self._connection is None:
                     self._connection = self._connect()
@@ -100,6 +100,10 @@ class Database(ABC):
 
     @abstractmethod
     def _has_tables(self) -> bool: ...
+
+    def _alone(self) -> AbstractContextManager[None]:
+        """Held around each session, by a database whose own locks can be lost."""
+        return nullcontext()
 
     def _execute(self, statement: str, values: Sequence[Any] = (), /) -> Any:
         return self._connection.execute(statement, values)

@@ -55,6 +55,9 @@ _connections = Counter[Path]()
 
 def lock(path: Path, number: int, action: Action = "take") -> bool:
     with _turn:
+        if path in _descriptors and not os.fstat(_descriptors[path]).st_nlink:
+            _held[path].clear()  # The file was deleted, and the path may name another by now.
+            _close_if_unused(path)
         if number in _held.get(path, ()):
             return False
         if path not in _descriptors:

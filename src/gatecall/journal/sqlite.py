@@ -3,7 +3,8 @@
 import os
 import sqlite3
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gatecall.journal import locks
@@ -11,6 +12,7 @@ from gatecall.journal.database import Database, lock_number
 from gatecall.state.errors import JournalError
 
 _BUSY_SECONDS = 30
+_SESSION_LOCK = 1 << 40  # Beyond every run's.
 _CHECKED_UP_TO_BYTES = 16_000_000  # In a larger file, damage shows when it is reached.
 
 # A model may neither read nor replace these.
@@ -40,19 +42,37 @@ class SqliteDatabase(Database):
         FILES_IN_USE.update(Path(self.name + end) for end in ("", "-wal", "-shm", "-locks"))
 
     def lock(self, run_id: str) -> bool:
-        return self._lock(run_id, "take")
+        return self._lock(lock_number(run_id), "take")
 
     def unlock(self, run_id: str) -> None:
         locks.unlock(self._locks, lock_number(run_id))
 
     def is_locked(self, run_id: str) -> bool:
-        return not self._lock(run_id, "test")
+        return not self._lock(lock_number(run_id), "test")
 
-    def _lock(self, run_id: str, action: locks.Action) -> bool:
+    def _lock(self, number: int, action: locks.Action) -> bool:
         try:
-            return locks.lock(self._locks, lock_number(run_id), action)
+            return locks.lock(self._locks, number, action)
         except OSError as error:
             raise JournalError(f"The journal {self.name} cannot be locked: {error}") from None
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """SQLite's locks on its log end if a tool reads the `-shm` file, even in mid-commit."""
+        if not (
+            self._is_checked or os.access(self._locks, os.F_OK)
+        ):  # It may be no journal at all.
+            yield
+            return
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while not self._lock(_SESSION_LOCK, "take"):
+            if time.monotonic() > deadline:
+                raise JournalError(f"The journal {self.name} is locked by a process that hangs.")
+            time.sleep(0.001)
+        try:
+            yield
+        finally:
+            locks.unlock(self._locks, _SESSION_LOCK)
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
