@@ -1,10 +1,13 @@
 """What a person approves is what runs."""
 
+import os
+from dataclasses import dataclass, field
+from decimal import Decimal
 from itertools import count
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, SecretBytes, SecretStr
 
 from gatecall import Ask, Budget, Deny, Journal, Tool, tool
 from gatecall.testing import call
@@ -86,3 +89,43 @@ def test_loosely_typed_settings_and_reasons_leave_a_run_that_loads(tmp_path, ver
     (run,) = Journal(tmp_path / "j.db").runs()
     assert statuses(run) == ["waiting" if isinstance(verdict, Ask) else "denied"]
     assert run.state.budget == Budget(None, tokens=1_000_000)
+
+
+def test_a_person_sees_what_the_tool_will_get_however_it_was_sent():
+    class Refund(BaseModel):
+        fee: Decimal
+        tip: Decimal
+        amount: int = 5000
+
+    def pay(refund: Refund): ...
+
+    shown, _ = approved(pay, call("pay", refund='{"fee": 1.234567890123456789, "tip": "2"}'))
+    assert shown == {"refund": {"fee": "1.234567890123456789", "tip": 2, "amount": 5000}}
+
+
+def test_a_field_that_the_model_cannot_set_does_not_void_an_approval():
+    @dataclass
+    class Ticket:
+        title: str
+        number: int = field(init=False, default_factory=count().__next__)
+
+    def file(ticket: Ticket): ...
+
+    shown, made = approved(file, call("file", ticket={"title": "a"}))
+    assert (shown, made.status) == ({"ticket": {"title": "a"}}, "ok")
+
+
+@pytest.mark.parametrize("kind", [bytes, SecretBytes])
+def test_a_default_that_cannot_be_kept_exactly_is_never_replaced_by_its_text(kind):
+    fresh = Field(default_factory=lambda: kind(b"\xff" + os.urandom(16)))
+
+    def seal(salt: kind = fresh):
+        pytest.fail("It ran.")
+
+    assert approved(seal, call("seal"))[1].status == "invalid"
+
+
+def test_calls_with_different_secrets_are_not_repeats():
+    def log_in(pin: SecretStr): ...
+
+    assert play([log_in], *(call("log_in", pin=str(n)) for n in range(5))).status == "done"

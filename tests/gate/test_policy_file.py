@@ -3,7 +3,7 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, HttpUrl, SecretStr
 
 from gatecall import tool
 from gatecall.testing import call
@@ -148,3 +148,35 @@ def test_a_condition_names_an_argument_as_the_model_does(path):
     )
     calls = [call("pay", payee={"countryCode": code}) for code in ("IN", "XX")]
     assert statuses(play([pay], calls, policy=path)) == ["ok", "denied"]
+
+
+def test_each_member_of_a_union_has_its_own_names(path):
+    class Domestic(BaseModel):
+        account: str
+
+    class Foreign(BaseModel):
+        account: str = Field(alias="iban")
+
+    def pay(to: Domestic | Foreign): ...
+
+    path.write_text('[[rule]]\ntool = "pay"\naction = "deny"\nwhen.to.required = ["iban"]')
+    calls = [call("pay", to={key: "1"}) for key in ("account", "iban")]
+    assert statuses(play([pay], calls, policy=path)) == ["ok", "denied"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "fix"),
+    [
+        ('amount.const = "19.99"', "with no quotes"),
+        ("order.not.enum = [1001]", "the type is string"),
+        ('site.const = "https://a.example"', '"https://a.example/"'),
+        ('pin.const = "1"', "policy function"),
+        ("order.const = 2030-01-02", "in quotes"),
+    ],
+)
+def test_a_value_that_could_never_match_is_an_error(path, condition, fix):
+    def pay(amount: Decimal, order: str, site: HttpUrl, pin: SecretStr): ...
+
+    path.write_text(f'[[rule]]\ntool = "pay"\naction = "deny"\nwhen.{condition}')
+    with pytest.raises(ValueError, match=f"rule 1: .*{fix}"):
+        agent_for([pay], policy=path)

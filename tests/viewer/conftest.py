@@ -104,7 +104,17 @@ def launch(tmp_path):
     def start(*options):
         (tmp_path / "temporary").mkdir(exist_ok=True)
         process = subprocess.Popen(
-            [sys.executable, "-P", "-W", "default", "-m", "gatecall", "ui", "--no-browser", *options],
+            [
+                sys.executable,
+                "-P",
+                "-W",
+                "default",
+                "-m",
+                "gatecall",
+                "ui",
+                "--no-browser",
+                *options,
+            ],
             cwd=tmp_path,
             env={
                 "PATH": os.environ["PATH"],

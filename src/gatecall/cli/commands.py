@@ -13,11 +13,15 @@ from gatecall.state.errors import JournalError, RunBusy
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if sys.stdout is None:
+            raise Failure("Stdout is closed. To discard it, use >/dev/null.")
         if isinstance(sys.stdout, io.TextIOWrapper):  # A legacy encoding must not lose a run.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
-        except (JournalError, RunBusy) as error:
+        except BrokenPipeError:
+            raise
+        except (JournalError, RunBusy, OSError) as error:
             raise Failure(str(error)) from None
 
 
@@ -119,7 +123,7 @@ def approve(by: str | None, **given: Any) -> None:
     """Let a waiting call run, or an unknown one run again."""
     from gatecall.cli import records
 
-    records.decide(**given, decision=lambda run, call_id: run.approve(call_id, by=by))
+    records.decide("Approved", **given, decision=lambda run, call_id: run.approve(call_id, by=by))
 
 
 @main.command()
@@ -132,7 +136,9 @@ def deny(reason: str, by: str | None, **given: Any) -> None:
     """Refuse to run a waiting call, or to run an unknown one again."""
     from gatecall.cli import records
 
-    records.decide(**given, decision=lambda run, call_id: run.deny(call_id, reason, by=by))
+    records.decide(
+        "Denied", **given, decision=lambda run, call_id: run.deny(call_id, reason, by=by)
+    )
 
 
 @main.command()
@@ -147,6 +153,7 @@ def resolve(result: str, not_happened: bool, by: str | None, **given: Any) -> No
     from gatecall.cli import records
 
     records.decide(
+        "Resolved",
         **given,
         decision=lambda run, call: run.resolve(call, result, happened=not not_happened, by=by),
     )

@@ -90,10 +90,12 @@ def _follow(stream: Stream[Any], progress: Progress) -> Run[Any]:
         if hasattr(error, "run"):  # This may be the only place where its results are seen.
             progress.conclude(error.run)
         raise
-    progress.conclude(stream.run)
-    for step in next_steps(stream.run):
-        note(step)
-    note(f"Run {stream.run.id}", dim=True)
+    try:
+        progress.conclude(stream.run)
+    finally:  # If stdout is full, the journal still has the answer.
+        for step in next_steps(stream.run):
+            note(step)
+        note(f"Run {stream.run.id}", dim=True)
     return stream.run
 
 

@@ -59,7 +59,11 @@ def show(run_id: str, journal: str | None, as_json: bool) -> None:
 
 
 def decide(
-    run_id: str, call_id: str | None, journal: str | None, decision: Callable[[Run[Any], str], None]
+    done: str,
+    run_id: str,
+    call_id: str | None,
+    journal: str | None,
+    decision: Callable[[Run[Any], str], None],
 ) -> None:
     run = _load(run_id, journal)
     if call_id and (doubt := run.state.memory.unknown.get(call_id)):  # Maybe an earlier run's.
@@ -70,7 +74,7 @@ def decide(
     with mistakes():
         decision(run, call_id)
     wake(run)
-    note(f"Recorded for {name} {exact_json(arguments)}.")
+    note(f"{done}: {name} {exact_json(arguments)}.")
     for step in next_steps(run):
         note(step)
 

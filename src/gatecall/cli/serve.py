@@ -26,7 +26,8 @@ def serve(port: int | None, **given: Any) -> None:
     async def run(served: "Served") -> None:
         async with served:
             where = transport.url if isinstance(transport, Http) else "stdio"
-            note(f"Serving {len(served.rules.permitted)} tools on {where}", dim=True)
+            count = len(served.rules.permitted)
+            note(f"Serving {count} tool{'s' * (count != 1)} on {where}", dim=True)
             await transport.serve(server_for(served, command))
 
     with mistakes():

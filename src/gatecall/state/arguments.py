@@ -1,6 +1,8 @@
 """Reads the argument text of a call. What does not parse is reported, never guessed at."""
 
 import json
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
@@ -67,3 +69,15 @@ def is_deeper(value: Any, levels: int) -> bool:
             if isinstance(child, dict | list)
         ]
     return bool(level)
+
+
+def as_shown(sent: Any, validated: Any) -> Any:
+    """What the tool will get. Only an amount that was sent as a string keeps that spelling."""
+    if isinstance(sent, dict) and isinstance(validated, dict):
+        return {key: as_shown(sent.get(key), item) for key, item in validated.items()}
+    if isinstance(sent, list) and isinstance(validated, list) and len(sent) == len(validated):
+        return list(map(as_shown, sent, validated))
+    with suppress(ArithmeticError):
+        if type(sent) is str and type(validated) in (int, float):
+            return sent if Decimal(sent) == Decimal(repr(validated)) else validated
+    return validated

@@ -14,7 +14,7 @@ class Call:
 
     Attributes:
         id: Unique everywhere, whatever id the provider sent.
-        arguments: As the model sent them. Once a person is asked, omitted defaults are filled in.
+        arguments: As the model sent them. Once a person is asked, as the tool will get them.
         status: `waiting` until it starts, whether for a person or for an earlier call.
         result: The text that the model got.
         error: What went wrong, for the developer.

@@ -10,7 +10,7 @@ from typing import Any, cast
 import msgspec
 
 from gatecall.state import events, prices
-from gatecall.state.arguments import parse_arguments
+from gatecall.state.arguments import as_shown, parse_arguments
 from gatecall.state.call import Call
 from gatecall.state.conversation import Conversation, SideEffect, Unknown
 from gatecall.state.messages import ModelMessage, UserMessage
@@ -115,7 +115,7 @@ class State:
             case events.CallWaiting():
                 call = self.calls[event.call_id]
                 call.reason, call.validated = event.reason, event.validated
-                call.arguments = _with_defaults(call.parsed.values, event.validated)
+                call.arguments = as_shown(call.parsed.values, event.validated)
             case events.CallDecided():
                 self.calls[event.call_id].approved = event.approved
             case events.CallInterrupted():
@@ -213,7 +213,7 @@ class State:
         if call.interrupted and not call.idempotent:
             call.status, call.approved = "unknown", None  # Its approval is spent.
             call.reason = "Its process died while it ran, so it may or may not have happened."
-            call.arguments = _with_defaults(call.parsed.values, call.validated)
+            call.arguments = as_shown(call.parsed.values, call.validated or {})
             self._doubt(call)
 
     def _doubt(self, call: Call) -> None:
@@ -253,12 +253,3 @@ class State:
                 f"A person checked the earlier {name} call whose outcome was unknown: "
                 f"{outcome}. {event.result}",
             )
-
-
-def _with_defaults(sent: Any, validated: Any) -> Any:
-    """As the model wrote it, with what it left out at any depth."""
-    if isinstance(sent, dict) and isinstance(validated, dict):
-        return validated | {k: _with_defaults(item, validated.get(k)) for k, item in sent.items()}
-    if isinstance(sent, list) and isinstance(validated, list) and len(sent) == len(validated):
-        return list(map(_with_defaults, sent, validated))
-    return sent

@@ -45,7 +45,7 @@ class SignatureParameters:
         return values
 
     def as_json(self, values: dict[str, Any]) -> dict[str, Any]:
-        return self._typed.aliased(plain(values))  # type: ignore[no-any-return]
+        return self._typed.as_json(values)  # type: ignore[no-any-return]
 
 
 class SchemaParameters:
@@ -82,7 +82,7 @@ class SchemaParameters:
         return self._defaults | to_jsonable_python(self._check.conform(arguments.values))  # type: ignore[no-any-return]
 
     def as_json(self, values: dict[str, Any]) -> dict[str, Any]:
-        return plain(values)  # type: ignore[no-any-return]
+        return plain(values, {})  # type: ignore[no-any-return]
 
 
 def _has_plain_default(parameter: Parameter) -> bool:

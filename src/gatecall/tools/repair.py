@@ -10,7 +10,7 @@ from gatecall.state.arguments import MAX_DEPTH
 
 # Marks where a signature wants a Decimal. It is never shown to the model.
 DECIMAL_MARK = "x-decimal"
-# On an object, gives the key that the model uses for each field that Python names otherwise.
+# On a TypedDict, gives the key that the model uses for each field that Python names otherwise.
 ALIAS_MARK = "x-aliases"
 
 Schema = dict[str, Any]

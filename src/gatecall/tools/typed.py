@@ -6,7 +6,7 @@ builds the value and runs the type's own validators.
 
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from typing import Any
@@ -23,6 +23,7 @@ from pydantic._internal import _generate_schema
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError, core_schema
 
+from gatecall.tools.plain import Keys, plain
 from gatecall.tools.repair import ALIAS_MARK, DECIMAL_MARK, keep_decimals, use_aliases
 from gatecall.tools.schema import NOT_A_NUMBER, Invalid, Schema, SchemaCheck, locate, rewrite
 
@@ -40,7 +41,7 @@ class Typed:
         marked = rewrite(generator.generate(adapter.core_schema), _close)
         self.schema: Schema = rewrite(marked, _tidy)
         self._has_decimals, self._has_aliases = generator.has_decimals, generator.has_aliases
-        self._has_iterators = generator.has_iterators
+        self._has_iterators, self._keys = generator.has_iterators, generator.keys
         self._check = SchemaCheck(marked, repair_scalars=True)
         self._build = adapter.validator.validate_json
 
@@ -56,14 +57,20 @@ class Typed:
             faults = error.errors(include_url=False, include_input=False)
             raise Invalid(f"{locate(fault['loc'])}: {fault['msg']}" for fault in faults) from None
 
-    def aliased(self, value: Any) -> Any:
-        """A built value that was made plain, with the keys that the schema has."""
+    def as_json(self, built: Any) -> Any:
+        """With the keys that the schema has."""
+        value = plain(built, self._keys)
         return use_aliases(value, self._check.schema) if self._has_aliases else value
 
 
 class _Generator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
     has_decimals = has_aliases = has_iterators = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.keys: Keys = {}
+        self._classes: list[type] = []  # Those whose schemas are being generated.
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -85,24 +92,47 @@ class _Generator(GenerateJsonSchema):
     def encode_default(self, dft: Any) -> Any:
         return super().encode_default(in_order(dft))
 
-    def model_fields_schema(self, schema: core_schema.ModelFieldsSchema) -> Schema:
-        return self._with_aliases(super().model_fields_schema(schema), schema["fields"])
+    def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
+        return self._within(schema["cls"], super().model_schema, schema)
 
-    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> Schema:
-        return self._with_aliases(super().typed_dict_schema(schema), schema["fields"])
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> Schema:
+        return self._within(schema["cls"], super().dataclass_schema, schema)
+
+    def model_fields_schema(self, schema: core_schema.ModelFieldsSchema) -> Schema:
+        generated = super().model_fields_schema(schema)
+        self.keys[self._classes[-1]] = _keys(generated, schema["fields"])
+        return generated
 
     def dataclass_args_schema(self, schema: core_schema.DataclassArgsSchema) -> Schema:
-        fields = {field["name"]: field for field in schema["fields"]}
-        return self._with_aliases(super().dataclass_args_schema(schema), fields)
-
-    def _with_aliases(self, generated: Schema, fields: Mapping[str, Any]) -> Schema:
-        for name, field in fields.items():
-            alias = field.get("validation_alias", [])
-            for path in [[alias]] if isinstance(alias, str) else alias:
-                if isinstance(path, list) and path[0] in generated.get("properties", ()):
-                    generated.setdefault(ALIAS_MARK, {}).setdefault(name, path[0])
-                    self.has_aliases = True
+        generated = super().dataclass_args_schema(schema)
+        self.keys[self._classes[-1]] = _keys(generated, {f["name"]: f for f in schema["fields"]})
         return generated
+
+    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> Schema:
+        """Its values are plain dicts, so only their place in the schema tells what they are."""
+        generated = super().typed_dict_schema(schema)
+        keys = _keys(generated, schema["fields"])
+        if aliases := {name: key for name, key in keys.items() if key and key != name}:
+            generated[ALIAS_MARK], self.has_aliases = aliases, True
+        return generated
+
+    def _within(self, cls: type, generate: Callable[[Any], Schema], schema: Any) -> Schema:
+        self._classes.append(cls)
+        try:
+            return generate(schema)
+        finally:
+            self._classes.pop()
+
+
+def _keys(generated: Schema, fields: Mapping[str, Any]) -> dict[str, str | None]:
+    keys = {}
+    for name, field in fields.items():
+        alias = field.get("validation_alias", [])
+        paths = [[alias]] if isinstance(alias, str) else alias
+        choices = [path[0] for path in paths if isinstance(path, list)] + [name]
+        shown = generated.get("properties", ()) if field.get("init") is not False else ()
+        keys[name] = next((key for key in choices if key in shown), None)
+    return keys
 
 
 def in_order(default: Any) -> Any:

@@ -182,8 +182,9 @@ class ChatReader(Reader):
         ):
             # Nothing marks a call's end but the next one's start. If the two are interleaved,
             # the first one's arguments are still empty or do not parse.
-            if self.on_call and not whole and self._calls and self._calls[-1].fragments:
-                self.on_call(self._calls[-1].whole(), len(self._calls) - 1)
+            before = self._calls[-1].whole() if self.on_call and self._calls else None
+            if self.on_call and not whole and before and before.raw_arguments.strip():
+                self.on_call(before, len(self._calls) - 1)
             # A later delta with no index belongs to the latest call.
             call = self._open_calls[part.index] = self._open_calls[None] = _Call()
             self._calls.append(call)
