@@ -85,7 +85,7 @@ def test_a_held_call_is_approved_from_another_process_and_leaves_a_trail(desk):
     async def main():
         async with connected(desk, "--tools", TILL, "--journal", "my runs.db") as client:
             held = await said(client, "refund", amount=5)
-            assert "Recorded for refund" in desk.run(*command_in(held, "approve")).stderr
+            assert "Approved: refund" in desk.run(*command_in(held, "approve")).stderr
             resumed = desk.run("resume", *command_in(held, "show")[1:])
             assert "make the same call again" in resumed.stderr
             assert await said(client, "refund", amount=5) == "refunded 5"
