@@ -1,8 +1,12 @@
 import shlex
 
+import pytest
+
 from gatecall import Journal
 from gatecall.testing import call
 from tests.scripts import play
+
+pytestmark = pytest.mark.slow
 
 SHOP = ("--tools", "shop.py")
 

@@ -7,7 +7,12 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    "options", [[], pytest.param(["--postgres"], marks=pytest.mark.servers)], ids=["sqlite", "pg"]
+    "options",
+    [
+        pytest.param([], marks=pytest.mark.slow),
+        pytest.param(["--postgres"], marks=pytest.mark.servers),
+    ],
+    ids=["sqlite", "pg"],
 )
 def test_no_kill_or_race_repeats_an_effect_or_loses_a_result(options):
     command = [sys.executable, "-m", "tests.journal.kills", "--random=30", "--races=2", *options]

@@ -22,6 +22,7 @@ def gguf(shelf):
     return tiny.as_gguf(tiny.make(shelf / "model", ["Hi."]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed", [False, True])
 def test_the_engine_ends_with_its_program(gguf, killed):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

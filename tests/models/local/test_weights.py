@@ -53,6 +53,7 @@ def hub(tmp_path, monkeypatch, cache):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_first_run_survives_a_kill_and_a_rival_and_then_needs_no_network(hub, cache):
     with tiny.start("maker/tiny") as killed:
         assert hub.halfway.wait(60)

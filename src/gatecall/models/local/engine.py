@@ -67,6 +67,8 @@ async def connect(source: str, context_tokens: int | None) -> AsyncIterator[Engi
                 props = _checked(await response.read())
             yield Engine(source, process, session, props)
     except aiohttp.ClientError as error:
+        if isinstance(error, aiohttp.ClientConnectorError):
+            process.stop()  # Or the next request might come before its death is noticed.
         raise ModelError(
             "The embedded model's process ended, perhaps for lack of memory. "
             "The next request starts it again."
