@@ -99,10 +99,16 @@ def at_random(fresh, kills):
 
 
 def wait_for_the_lock(location):
-    """A server takes a moment to notice that its client has died."""
+    """A server takes a moment to notice that its client has died, and may yet commit for it."""
     if "://" in location:
-        with Journal(location) as journal:
-            servers.wait_until(lambda: not any(journal.is_held(r.id) for r in journal.listings()))
+        import psycopg
+
+        clients = (
+            "SELECT count(*) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND backend_type = 'client backend'"
+        )
+        with psycopg.connect(location, autocommit=True) as connection:
+            servers.wait_until(lambda: connection.execute(clients).fetchone() == (1,))
 
 
 def racing(fresh, races):
