@@ -86,3 +86,16 @@ def test_a_call_that_only_waited_or_was_noted_is_compared_too(dry_run):
     for today in (agent_for([]), agent_for(desk([]), policy=lambda _: Allow())):
         with pytest.raises(ReplayDiffers):
             replay(recorded, today)
+
+
+def test_a_doubt_that_was_resolved_later_is_no_difference():
+    def send(n: int):
+        if n == 1:
+            raise TimeoutError
+
+    agent = agent_for([send], call("send", n=1), call("send", n=2))
+    run = agent.run("go")
+    asked, doubted = run.pending
+    run.resolve(doubted.id, "sent")
+    run.approve(asked.id)
+    assert statuses(replay(agent.resume(run), agent_for([send]))) == ["ok", "ok"]

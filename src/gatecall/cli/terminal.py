@@ -10,6 +10,8 @@ from typing import IO, Any, TextIO
 
 import click
 
+from gatecall.prints import Prints
+
 # All but tab and newline, and the marks that reorder what a person reads.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -46,22 +48,9 @@ def stdout_for_the_answer() -> Iterator[TextIO]:
     ) as answer:
         os.dup2(2, 1)
         # For good, since a tool that has timed out may print after the answer.
-        sys.stdout = io.TextIOWrapper(_Prints(), "utf-8", "backslashreplace", write_through=True)
+        prints = Prints(lambda text: write(sys.stderr, text))
+        sys.stdout = io.TextIOWrapper(prints, "utf-8", "backslashreplace", write_through=True)
         yield answer
-
-
-class _Prints(io.RawIOBase):
-    name = "<stdout>"
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        write(sys.stderr, bytes(data).decode(errors="backslashreplace"))
-        return len(data)
-
-    def fileno(self) -> int:
-        return 1
 
 
 def drop_typed_ahead() -> None:

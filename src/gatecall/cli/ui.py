@@ -99,7 +99,6 @@ def _difference_in_launch(source: str, stored: dict[str, Any]) -> str | None:
 
 def _definition(source: str) -> tuple[Path, str]:
     """Equal for shop:agent and shop.py:agent. Nothing that a journal names is imported for this."""
-
     where, _, name = source.rpartition(":")
     path = where if is_file(source) else f"{where.replace('.', '/')}.py"
     return Path(path).expanduser().resolve(), name

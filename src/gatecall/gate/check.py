@@ -1,7 +1,6 @@
 """The gate's first steps: find the tool by its exact name, and validate the arguments."""
 
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +9,7 @@ from gatecall.gate.outcome import failed, mask
 from gatecall.state.arguments import Arguments, parse_arguments
 from gatecall.state.call import Call
 from gatecall.state.values import Reply
+from gatecall.tools.repair import decode_exactly
 from gatecall.tools.schema import Invalid, suggest
 from gatecall.tools.tool import Tool
 
@@ -18,7 +18,6 @@ MAX_CALLS_PER_REPLY = 512
 _NAMES_LISTED = 30
 _ABSENT = object()
 
-_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode_exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -67,7 +66,7 @@ def _validate(call: Call, tool: Tool) -> Valid | Refused:
     if call.validated is None or valid.validated == call.validated:
         return valid
     # A default or a validator gives something else now. What a person saw is what runs.
-    pinned = _pin(_decode_exactly(call.parsed.text), call.validated, valid.validated)
+    pinned = _pin(decode_exactly(call.parsed.text), call.validated, valid.validated)
     with suppress(Invalid):
         valid = _build(parse_arguments(_encode_exactly(pinned).decode()), tool)
     if valid.validated == call.validated or (tool.effect == "read" and call.reason is None):

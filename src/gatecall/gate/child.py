@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from gatecall.gate.outcome import Failed, Outcome, Returned, failed, outcome_of, settled
+from gatecall.prints import Prints
 from gatecall.tools.context import Context
 
 
@@ -37,22 +38,9 @@ def serve() -> None:
         reports.write(msgspec.json.encode(Report(**fields)) + b"\n")
         reports.flush()
 
-    class Prints(io.RawIOBase):
-        """Go to the parent's `sys.stdout`, as they would from a thread."""
-
-        def writable(self) -> bool:
-            return True
-
-        def fileno(self) -> int:
-            return 1
-
-        def write(self, data: Any) -> int:
-            report(printed=bytes(data).decode(errors="replace"))
-            return len(data)
-
-    sys.stdout = io.TextIOWrapper(
-        io.BufferedWriter(Prints()), "utf-8", "backslashreplace", line_buffering=True
-    )
+    # To the parent's `sys.stdout`, as from a thread.
+    prints = io.BufferedWriter(Prints(lambda text: report(printed=text)))
+    sys.stdout = io.TextIOWrapper(prints, "utf-8", "backslashreplace", line_buffering=True)
 
     def attach(value: Any) -> Any:
         if isinstance(value, Context):

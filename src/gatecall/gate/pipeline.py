@@ -271,8 +271,9 @@ class Pipeline:
             return False
         if self._state.dry_run and call.status == "skipped":
             return False
-        asked_about = call.reason is not None
-        return asked_about or call.status == "unknown" or self._rules.may_be_final(call.name)
+        if call.reason is not None or call.status == "unknown":
+            return True
+        return self._rules.may_be_irreversible(call.name)
 
     def _assumes_yes(self, verdict: Ask) -> bool:
         return self._rules.assume_yes and not isinstance(verdict, Guard)

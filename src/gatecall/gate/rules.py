@@ -92,7 +92,7 @@ class Rules:
         """Whether it is one of the gate's tools, which show only what the gate has let through."""
         return name in (READER, SEARCH) and name not in self.tools
 
-    def may_be_final(self, name: str) -> bool:
+    def may_be_irreversible(self, name: str) -> bool:
         """Whether a call was meant to do something irreversible, even if its name is misspelt."""
         tool = self.reachable.get(name)
         if tool is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gatecall.gate.outcome import failed
 from gatecall.state.conversation import Memory, SideEffect
-from gatecall.state.text import as_text
+from gatecall.state.text import text_or_blank
 from gatecall.state.values import Effect
 from gatecall.tools.context import Context
 
@@ -32,7 +32,7 @@ class _Reasoned:
 
     def __post_init__(self) -> None:
         """Whatever a policy gives as its reason, the verdict stands."""
-        object.__setattr__(self, "reason", as_text(self.reason) if self.reason else "")
+        object.__setattr__(self, "reason", text_or_blank(self.reason))
 
 
 @dataclass(frozen=True, slots=True)

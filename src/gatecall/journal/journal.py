@@ -218,8 +218,10 @@ class Journal:
         return past
 
     def _whole(self, run_id: str) -> list[Event]:
-        listed = self._select("SELECT events FROM gatecall_runs WHERE id = ?", [run_id])
-        events = self._events(run_id, 0)
+        with self._database.session() as sql:
+            listed = sql("SELECT events FROM gatecall_runs WHERE id = ?", [run_id]).fetchall()
+            texts = stored_events(sql, run_id, 0)
+        events = self._decoded(run_id, texts)
         if (
             not (listed and events and isinstance(events[0], RunStarted))
             or len(events) < listed[0][0]
@@ -230,6 +232,9 @@ class Journal:
     def _events(self, run_id: str, first: int) -> list[Event]:
         with self._database.session() as sql:
             texts = stored_events(sql, run_id, first)
+        return self._decoded(run_id, texts)
+
+    def _decoded(self, run_id: str, texts: list[str]) -> list[Event]:
         try:
             return list(map(decode_event, texts))
         except msgspec.DecodeError as error:

@@ -15,7 +15,7 @@ from gatecall.state.conversation import Conversation
 from gatecall.state.errors import RunBusy
 from gatecall.state.events import CallDecided, CallResolved, Event, RunStarted
 from gatecall.state.fold import State
-from gatecall.state.text import as_text
+from gatecall.state.text import as_text, text_or_blank
 from gatecall.state.values import RunStatus, Usage
 
 Output = TypeVar("Output", default=str)
@@ -131,7 +131,11 @@ class Run(Generic[Output]):
     def deny(self, call_id: str, reason: str = "", *, by: str | None = None) -> None:
         """Refuse to run a waiting call, or to run an unknown one again. The model is told why."""
         with self.held():
-            call, owner, reason = self._open(call_id), self.state.owner(call_id), _text(reason)
+            call, owner, reason = (
+                self._open(call_id),
+                self.state.owner(call_id),
+                text_or_blank(reason),
+            )
             self.record(closing.addressed(owner, CallDecided(call_id, False, reason, person(by))))
             self.record_all(closing.not_run(owner, call, "denied", closing.denial(reason), reason))
 
@@ -218,13 +222,9 @@ def busy(run_id: str) -> RunBusy:
 
 def person(name: str | None = None) -> str:
     try:
-        return _text(name or getpass.getuser())
+        return text_or_blank(name or getpass.getuser())
     except (KeyError, OSError):  # A container's user may have no name.
         return "unnamed user"
-
-
-def _text(given: Any) -> str:
-    return as_text(given) if given else ""
 
 
 def _conversation_after(past: Past | None) -> Conversation:

@@ -16,6 +16,10 @@ def as_text(value: Any) -> str:
         return _to_json(_spelt_out(value), bytes_mode="base64").decode()
 
 
+def text_or_blank(value: Any) -> str:
+    return as_text(value) if value else ""
+
+
 def encodable(text: str) -> str:
     """Spell out lone surrogates, which undecodable file names have and UTF-8 cannot carry."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -13,7 +13,7 @@ def _discard(message: str) -> None:
     pass
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Context(Generic[Value]):
     """Given to any parameter of this type.
 

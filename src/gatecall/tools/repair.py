@@ -16,7 +16,7 @@ ALIAS_MARK = "x-aliases"
 Schema = dict[str, Any]
 
 _JSON_TYPES = {dict: "object", list: "array", bool: "boolean", int: "integer", float: "number"}
-_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 def repair(value: Any, root: Schema, *, scalars: bool) -> Any:
@@ -27,7 +27,7 @@ def repair(value: Any, root: Schema, *, scalars: bool) -> Any:
         if not isinstance(item, str) or not wanted or "string" in wanted:
             return item
         try:
-            decoded = _decode_exactly(item)
+            decoded = decode_exactly(item)
         except (ValueError, RecursionError):
             return item
         found = "number" if isinstance(decoded, Decimal) else _JSON_TYPES.get(type(decoded))
@@ -39,7 +39,7 @@ def repair(value: Any, root: Schema, *, scalars: bool) -> Any:
 
 def keep_decimals(text: str, root: Schema) -> Any:
     """Decode JSON so that a number meant for a Decimal keeps its digits, as a string."""
-    return _walk(_decode_exactly(text), [root], root, _settle)
+    return _walk(decode_exactly(text), [root], root, _settle)
 
 
 def use_aliases(value: Any, root: Schema) -> Any:

@@ -182,9 +182,10 @@ class ChatReader(Reader):
         ):
             # Nothing marks a call's end but the next one's start. If the two are interleaved,
             # the first one's arguments are still empty or do not parse.
-            before = self._calls[-1].whole() if self.on_call and self._calls else None
-            if self.on_call and not whole and before and before.raw_arguments.strip():
-                self.on_call(before, len(self._calls) - 1)
+            if self.on_call and not whole and self._calls:
+                before = self._calls[-1].whole()
+                if before.raw_arguments.strip():
+                    self.on_call(before, len(self._calls) - 1)
             # A later delta with no index belongs to the latest call.
             call = self._open_calls[part.index] = self._open_calls[None] = _Call()
             self._calls.append(call)
