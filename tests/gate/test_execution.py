@@ -285,3 +285,61 @@ def test_a_variant_of_an_async_tool_stays_on_the_event_loop():
     async def where(): ...
 
     assert tool(tool(where), name="other").run_in is None
+
+
+def test_a_read_that_waits_for_its_policy_or_limit_holds_up_no_other():
+    async def main():
+        other_ran = asyncio.Event()
+
+        async def look(n: int):
+            if n:
+                other_ran.set()
+            await other_ran.wait()
+            return n
+
+        async def policy(checked):
+            if checked.arguments["n"] == 0:
+                await other_ran.wait()
+
+        tools = [tool(look, effect="read", timeout=5)]
+        tools.append(tool(look, name="queued", effect="read", concurrency=1, timeout=5))
+        judged = agent_for(tools, [call("look", n=0), call("look", n=1)], policy=policy)
+        assert statuses(await asyncio.wait_for(judged.arun("go"), 20)) == ["ok"] * 2
+        other_ran.clear()
+        limited = agent_for(tools, [call("queued", n=0), call("queued", n=0), call("look", n=1)])
+        assert statuses(await limited.arun("go")) == ["ok"] * 3
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("turns", range(8))
+def test_a_cancellation_at_any_turn_of_the_loop_stops_every_read_and_closes_its_call(turns):
+    running = set()
+
+    @tool(effect="read")
+    async def look(n: int):
+        running.add(n)
+        try:
+            if n % 2:
+                await asyncio.sleep(60)
+        finally:
+            running.remove(n)
+        return n
+
+    async def main():
+        task = asyncio.create_task(
+            agent_for([look], [call("look", n=n) for n in range(4)]).arun("go")
+        )
+        while not running:
+            await asyncio.sleep(0)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError) as raised:
+            await task
+        assert not running
+        return raised.value.run
+
+    run = asyncio.run(main())
+    assert statuses(run) == ["ok", "error", "ok", "error"]
+    assert sum(isinstance(event, events.CallFinished) for event in run.events) == 4

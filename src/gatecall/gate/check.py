@@ -21,7 +21,7 @@ _ABSENT = object()
 _encode_exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 
-class Valid(NamedTuple):
+class Valid(msgspec.Struct, frozen=True):
     tool: Tool
     values: dict[str, Any]
     validated: dict[str, Any]

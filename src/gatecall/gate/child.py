@@ -7,10 +7,10 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gatecall.gate.outcome import Failed, Outcome, Returned, failed, outcome_of, settled
 from gatecall.prints import Prints
@@ -62,7 +62,7 @@ def serve() -> None:
             import resource
 
             resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))
-        outcome = outcome_of(lambda: fn(*args, **kwargs))
+        outcome = outcome_of(fn, args, kwargs)
         if not isinstance(outcome, Outcome):
             import asyncio
 

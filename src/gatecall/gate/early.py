@@ -6,18 +6,16 @@ kept for the same call in the same place; if that never comes, its result is dis
 """
 
 import asyncio
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from gatecall.gate import budget
 from gatecall.gate.check import MAX_CALLS_PER_REPLY, Valid, check
 from gatecall.gate.delegation import Delegate
-from gatecall.gate.execution import Execution
+from gatecall.gate.passage import Passage, enter
 from gatecall.gate.rules import Rules
-from gatecall.gate.verdict import Allow, CheckedCall, Verdict, judge
-from gatecall.gate.view import view
+from gatecall.gate.verdict import Allow, judge
 from gatecall.journal.recorder import Recorder
 from gatecall.state.arguments import parse_arguments
 from gatecall.state.call import Call
@@ -27,13 +25,9 @@ from gatecall.state.values import Reply, ToolCall
 from gatecall.tools.tool import Tool
 
 
-@dataclass(slots=True)
-class EarlyRead:
-    call: Call
-    valid: Valid
-    execution: Execution
-    judging: asyncio.Task[None] | None = None
-    verdict: Verdict | None = None
+class _Read(NamedTuple):
+    passage: Passage
+    judging: asyncio.Task[None]
 
 
 class EarlyReads:
@@ -41,7 +35,7 @@ class EarlyReads:
         self._rules = rules
         self._recorder = recorder
         self._context = context
-        self._reads: dict[str, EarlyRead] = {}  # By the id that the call will have.
+        self._reads: dict[str, _Read] = {}  # By the id that the call will have.
         self._earlier: list[Tool] = []  # The tools of the reads that this reply began with.
 
     def hear(self, signal: Signal) -> None:
@@ -51,11 +45,12 @@ class EarlyReads:
         elif emit := self._recorder.caller.emit:
             emit(signal)
 
-    def find(self, call: Call) -> EarlyRead | None:
+    def take(self, call: Call) -> Passage | None:
         """The read that was begun for this very call. One that is still being judged never is."""
         if read := self._reads.get(call.id):
-            if read.verdict and _asking(read.call) == _asking(call):
-                return read
+            if read.passage.verdict and _asking(read.passage.call) == _asking(call):
+                read.passage.call = call
+                return read.passage
             self._discard(call.id)
         return None
 
@@ -75,29 +70,26 @@ class EarlyReads:
             return
         parsed, echo = parse_arguments(asked.raw_arguments), EchoedCall("", "", "", "")
         call = Call(state.call_id(ahead=position), asked.name, parsed.values, (parsed, echo, ""))
-        if self.find(call) or budget.stops_call(state, ahead=max(position, len(self._reads))):
+        if self.take(call) or budget.stops_call(state, ahead=max(position, len(self._reads))):
             return
         if isinstance(valid := check(call, Reply(), tool, []), Valid):
-            checked = view(call, valid, self._recorder, self._context)
-            checked.after_untrusted = state.memory.read_untrusted or any(
+            passage = enter(call, valid, self._recorder, self._context)
+            passage.checked.after_untrusted = state.memory.read_untrusted or any(
                 earlier.untrusted for earlier in self._earlier[:-1]
             )
-            execution = Execution(tool, valid.values, checked.ctx, self._recorder)
-            read = self._reads[call.id] = EarlyRead(call, valid, execution)
-            read.judging = asyncio.create_task(self._admit(read, checked))
+            self._reads[call.id] = _Read(passage, asyncio.create_task(self._admit(passage)))
 
-    async def _admit(self, read: EarlyRead, checked: CheckedCall) -> None:
-        state = self._recorder.state
-        read.verdict = await judge(checked, self._rules.policies_for(checked.name), state.memory)
-        if isinstance(read.verdict, Allow):
-            read.execution.begin(budget.seconds_left(state))
+    async def _admit(self, passage: Passage) -> None:
+        checked, memory = passage.checked, self._recorder.state.memory
+        passage.verdict = await judge(checked, self._rules.policies_for(checked.name), memory)
+        if isinstance(passage.verdict, Allow):
+            passage.execution.begin()
 
     def _discard(self, call_id: str) -> None:
-        read = self._reads.pop(call_id)
-        if read.judging:
-            read.judging.cancel()
-        if read.execution.abandon():
-            self._recorder.record(ReadDiscarded(read.call.name, read.valid.validated))
+        passage, judging = self._reads.pop(call_id)
+        judging.cancel()
+        if passage.execution.abandon():
+            self._recorder.record(ReadDiscarded(passage.call.name, passage.checked.validated))
 
 
 def _asking(call: Call) -> bytes:

@@ -8,7 +8,7 @@ import asyncio
 import contextvars
 import logging
 import random
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from copy import deepcopy
 from dataclasses import is_dataclass
@@ -16,9 +16,12 @@ from functools import partial
 from time import time
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import BaseModel
 
-from gatecall.gate.outcome import Failed, Outcome, Returned, failed, outcome_of, settled
+from gatecall.gate import budget
+from gatecall.gate.outcome import Failed, Outcome, Returned, failed, outcome_of, settled, timed_out
 from gatecall.journal.recorder import Recorder
 from gatecall.state.events import CallRetried
 from gatecall.threads import in_thread
@@ -28,57 +31,79 @@ from gatecall.tools.tool import Tool
 logger = logging.getLogger("gatecall")
 
 _CLEAN_UP_SECONDS = 0.25
-_PROCESS_START_SECONDS = 60
 
 
-class Execution:
-    """`outcome` is the last attempt's, so it is there even if the run is cancelled just then."""
+class Execution(Struct, eq=False):
+    """
+    Attributes:
+        outcome: The last attempt's, so it is there even if the run is cancelled just then.
+        began: When its head start began, if it had one.
+    """
 
-    def __init__(
-        self, tool: Tool, values: dict[str, Any], context: Context, recorder: Recorder
-    ) -> None:
-        self.outcome: Outcome | None = None
-        self.began: float | None = None  # If it had a head start.
-        self._head_start: asyncio.Task[Outcome] | None = None
-        self._tool = tool
-        self._context = context
-        self._recorder = recorder
-        self._values = values
-        self._task: asyncio.Task[Outcome] | None = None
-        self._job: Future[Any] | None = None
+    _tool: Tool
+    _values: dict[str, Any]
+    _context: Context
+    _recorder: Recorder
+    outcome: Outcome | None = None
+    began: float | None = None
+    _is_launched: bool = False
+    _is_uncertain: bool = False
+    _head_start: asyncio.Task[Outcome] | None = None  # Keeps the first attempt to its time.
+    _task: asyncio.Task[Outcome] | None = None
+    _job: Future[Any] | None = None
 
-    def begin(self, time_left: float | None) -> None:
-        """Start the first attempt now, for `run` to take over."""
+    def begin(self) -> None:
+        """Start the first attempt now, for `launch` to take over."""
         self.began = time()
-        self._head_start = asyncio.create_task(self._attempt(time_left))
+        self._start_attempt()
+        self._head_start = asyncio.create_task(self._await_attempt())
 
     def abandon(self) -> bool:
         """Stop a head start that was not taken over, and say whether there was one."""
-        head_start, self._head_start = self._head_start, None
-        if head_start:
-            head_start.cancel()
-        return bool(head_start)
+        if self._is_launched or not self._head_start:
+            return False
+        self.cancel()
+        return True
 
-    async def run(self, time_left: Callable[[], float | None]) -> None:
-        uncertain = False
-        for attempt in range(self._tool.retries + 1):
-            head_start, self._head_start, self.outcome = self._head_start, None, None
-            self.outcome = outcome = await (head_start or self._attempt(time_left()))
+    def launch(self) -> None:
+        self._is_launched = True
+        if not self._head_start:
+            self._start_attempt()
+
+    def returned(self) -> Returned | None:
+        """The result, if the tool has already given one."""
+        task = self._head_start or self._task
+        outcome = _result(task) if task and task.done() else None
+        return outcome if isinstance(outcome, Returned) else None
+
+    async def end(self) -> Outcome:
+        """Wait for what was launched, and for any retries."""
+        attempt = 0
+        while True:
+            outcome = self._note(await (self._head_start or self._await_attempt()))
+            self._head_start = None
             if isinstance(outcome, Returned):
-                return
-            # An earlier attempt may have landed, whatever the last one says.
-            uncertain |= outcome.uncertain
-            self.outcome = outcome._replace(uncertain=uncertain)
+                return outcome
             self._log(outcome)
             delay = min(8.0, 0.25 * 2**attempt) * random.uniform(0.5, 1)
-            last = attempt == self._tool.retries or shortest(delay, time_left()) != delay
+            last = attempt == self._tool.retries or shortest(delay, self._time_left()) != delay
             if last or not outcome.retryable or self._unfinished():
-                return
+                return outcome
             self._recorder.record(CallRetried(self._context.call_id, outcome.error))
             await self._recorder.commit()
             await asyncio.sleep(delay)
             if self._tool.rate:
                 await self._tool.rate.wait()
+            self.outcome, attempt = None, attempt + 1
+            self._start_attempt()
+
+    def cancel(self) -> list[asyncio.Task[Outcome]]:
+        """Keep an outcome that is already there. Gives the tasks that were told to stop."""
+        tasks = list(filter(None, (self._head_start, self._task)))
+        for task in tasks:
+            if task.done() and not (self.outcome or task.cancelled() or task.exception()):
+                self._note(task.result())
+        return [task for task in tasks if task.cancel()]
 
     def when_over(self, callback: Callable[[], None]) -> None:
         """Call back once the work has really ended, which may be long after a timeout."""
@@ -87,45 +112,25 @@ class Execution:
         else:
             callback()
 
-    def _unfinished(self) -> asyncio.Task[Outcome] | Future[Any] | None:
-        return next((work for work in (self._job, self._task) if work and not work.done()), None)
+    def _start_attempt(self) -> None:
+        tool = self._tool
+        values = _unspoilt(self._values) if tool.retries else self._values
+        args, kwargs = tool.bind(values, self._context)
+        submit = self._recorder.caller.submit if tool.run_in == "caller" else None
+        submit = in_thread if tool.run_in == "thread" else submit
+        work: Coroutine[Any, Any, Outcome]
+        if tool.run_in == "process":
+            from gatecall.gate.process import in_process
 
-    async def _attempt(self, time_left: float | None) -> Outcome:
-        timeout = shortest(self._tool.timeout, time_left)
-        values = _unspoilt(self._values) if self._tool.retries else self._values
-        args, kwargs = self._tool.bind(values, self._context)
-        if self._tool.run_in == "process":
-            return await self._in_process(timeout, args, kwargs)
-        call: Callable[[], Any]
-        call = partial(outcome_of, partial(self._tool.fn, *args, **kwargs))
-        submit = self._recorder.caller.submit if self._tool.run_in == "caller" else None
-        submit = in_thread if self._tool.run_in == "thread" else submit
-        if submit is None:
-            return await self._within(timeout, _here(call))
-        if self._tool.is_async:
-            call = partial(_on_own_loop, call)
-        return await self._within(timeout, self._elsewhere(submit, call))
-
-    async def _in_process(
-        self, timeout: float | None, args: list[Any], kwargs: dict[str, Any]
-    ) -> Outcome:
-        from gatecall.gate.process import Child
-
-        try:
-            child = Child()
-        except OSError as error:
-            return failed(error)
-        try:
-            # Starting an interpreter does not count against the tool's own time.
-            load = partial(child.load, self._tool.fn, args, kwargs, self._tool.memory_mb)
-            loaded = await self._within(_PROCESS_START_SECONDS, self._elsewhere(in_thread, load))
-            if isinstance(loaded, Failed):
-                return loaded
-            run = partial(child.run, self._context.progress)
-            return await self._within(timeout, self._elsewhere(in_thread, run))
-        finally:
-            child.close()
-            self._job = None
+            work = in_process(tool, args, kwargs, self._timeout(), self._context.progress)
+        elif submit:
+            call = partial(_on_own_loop if tool.is_async else outcome_of, tool.fn, args, kwargs)
+            work = self._elsewhere(submit, call)
+        else:
+            work = _here(tool.fn, args, kwargs)
+        spans = self._recorder.spans
+        variables = spans.context_for(self._context.call_id) if spans else None
+        self._task = self._recorder.loop.create_task(work, context=variables)
 
     async def _elsewhere(
         self, submit: Callable[[Callable[[], Any]], Future[Any]], call: Callable[[], Any]
@@ -133,31 +138,45 @@ class Execution:
         self._job = submit(partial(contextvars.copy_context().run, call))
         return await settled(await asyncio.wrap_future(self._job))
 
-    async def _within(self, timeout: float | None, work: Coroutine[Any, Any, Outcome]) -> Outcome:
-        task = self._task = asyncio.create_task(work)
-        try:
-            await asyncio.sleep(0)  # Many tools are done by then, and need no timer.
-            if not task.done():
-                await asyncio.wait((task,), timeout=timeout)
-        except asyncio.CancelledError:
-            if task.done() and self._tool.run_in != "process":
-                self.outcome = _result(task)
-            await _stop(task)
-            raise
+    async def _await_attempt(self) -> Outcome:
+        task = self._task
+        assert task
+        # A process keeps its own time, which leaves out starting the interpreter.
+        timeout = None if self._tool.run_in == "process" else self._timeout()
+        if not task.done():
+            await asyncio.wait((task,), timeout=timeout)
         if task.done():
             return _result(task)
-        await _stop(task)
-        killed = self._tool.run_in == "process" or not self._unfinished()
-        fate = "was stopped" if killed else "could not be stopped, so it may still finish"
-        text = f"The tool timed out after {timeout:.3g} seconds and {fate}."
-        return Failed(
-            text, f"TimeoutError: {text}", uncertain=True, retryable=True, kind="TimeoutError"
-        )
+        task.cancel()
+        await _let_clean_up([task])
+        return timed_out(timeout, was_stopped=not self._unfinished())
+
+    def _note(self, outcome: Outcome) -> Outcome:
+        if isinstance(outcome, Failed):
+            # An earlier attempt may have landed, whatever the last one says.
+            self._is_uncertain |= outcome.uncertain
+            outcome = replace(outcome, uncertain=self._is_uncertain)
+        self.outcome = outcome
+        return outcome
+
+    def _timeout(self) -> float | None:
+        return shortest(self._tool.timeout, self._time_left())
+
+    def _time_left(self) -> float | None:
+        """Cutting a side effect short would trade a late answer for an unknown outcome."""
+        return budget.seconds_left(self._recorder.state) if self._tool.effect == "read" else None
+
+    def _unfinished(self) -> asyncio.Task[Outcome] | Future[Any] | None:
+        return next((work for work in (self._job, self._task) if work and not work.done()), None)
 
     def _log(self, failure: Failed) -> None:
         # The model was told, and can often do better. Anything else is a fault to look into.
         level = logging.INFO if failure.text == failure.error else logging.WARNING
         logger.log(level, "Tool %s failed:\n%s", self._tool.name, failure.frames or failure.error)
+
+
+async def interrupt(executions: Iterable[Execution]) -> None:
+    await _let_clean_up([task for execution in executions for task in execution.cancel()])
 
 
 def shortest(first: float | None, second: float | None) -> float | None:
@@ -175,12 +194,12 @@ def _unspoilt(values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-async def _here(call: Callable[[], Any]) -> Outcome:
-    return await settled(call())
+async def _here(fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Outcome:
+    return await settled(outcome_of(fn, args, kwargs))
 
 
-def _on_own_loop(call: Callable[[], Any]) -> Outcome:
-    return asyncio.run(_here(call))
+def _on_own_loop(fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Outcome:
+    return asyncio.run(_here(fn, args, kwargs))
 
 
 def _result(task: asyncio.Task[Outcome]) -> Outcome:
@@ -190,6 +209,6 @@ def _result(task: asyncio.Task[Outcome]) -> Outcome:
         return failed(error)
 
 
-async def _stop(task: asyncio.Task[Outcome]) -> None:
-    if task.cancel():
-        await asyncio.wait((task,), timeout=_CLEAN_UP_SECONDS)
+async def _let_clean_up(cancelled: list[asyncio.Task[Outcome]]) -> None:
+    if cancelled:
+        await asyncio.wait(cancelled, timeout=_CLEAN_UP_SECONDS)

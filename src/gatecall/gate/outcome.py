@@ -7,8 +7,11 @@ import re
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gatecall.state.errors import ToolError
 from gatecall.state.text import as_text, encodable
@@ -31,7 +34,7 @@ _URL_SECRET = re.compile(
 )
 
 
-class Returned(NamedTuple):
+class Returned(Struct, frozen=True, gc=False):
     """`reveals` are tools that the model can call from now on."""
 
     text: str
@@ -40,7 +43,7 @@ class Returned(NamedTuple):
     reveals: tuple[ToolSpec, ...] = ()
 
 
-class Failed(NamedTuple):
+class Failed(Struct, frozen=True, gc=False):
     """
     Attributes:
         text: For the model.
@@ -61,10 +64,12 @@ class Failed(NamedTuple):
 Outcome = Returned | Failed
 
 
-def outcome_of(call: Callable[[], Any]) -> Outcome | Awaitable[Any]:
+def outcome_of(
+    fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+) -> Outcome | Awaitable[Any]:
     """Call a tool. Only Ctrl-C gets out: even `sys.exit()` in a tool is just its failure."""
     try:
-        value = call()
+        value = fn(*args, **kwargs)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -73,7 +78,7 @@ def outcome_of(call: Callable[[], Any]) -> Outcome | Awaitable[Any]:
 
 
 async def settled(outcome: Outcome | Awaitable[Any]) -> Outcome:
-    if isinstance(outcome, tuple):
+    if not inspect.isawaitable(outcome):
         return outcome
     try:
         value = await outcome
@@ -88,7 +93,7 @@ def returned(value: Any) -> Returned:
     if type(value) is str:
         return Returned(as_text(value))
     if isinstance(value, Returned):
-        return value._replace(text=mask(value.text)) if value.is_error else value
+        return replace(value, text=mask(value.text)) if value.is_error else value
     try:
         if isinstance(value, Image):
             value = [value]
@@ -120,6 +125,14 @@ def failed(error: BaseException) -> Failed:
     )
     text = detail if about_request else f"The tool failed with {kind}."
     return Failed(text, detail, uncertain, uncertain or not about_request, frames + kind, kind)
+
+
+def timed_out(seconds: float | None, *, was_stopped: bool) -> Failed:
+    fate = "was stopped" if was_stopped else "could not be stopped, so it may still finish"
+    text = f"The tool timed out after {seconds:.3g} seconds and {fate}."
+    return Failed(
+        text, f"TimeoutError: {text}", uncertain=True, retryable=True, kind="TimeoutError"
+    )
 
 
 def mask(text: str) -> str:

@@ -4,6 +4,8 @@ The tool travels by value, so it may live in a script with no `__main__` guard. 
 back: the parent never unpickles what a crashing or misbehaving child wrote.
 """
 
+import asyncio
+import contextvars
 import io
 import pickle
 import signal
@@ -12,15 +14,16 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import IO, Any, cast
 
 import cloudpickle  # type: ignore[import-untyped]
 import msgspec
+from msgspec.structs import replace
 
 from gatecall.gate.child import Report, kill_tree, serve
-from gatecall.gate.outcome import Failed, Outcome, Returned
+from gatecall.gate.outcome import Failed, Outcome, Returned, failed, timed_out
+from gatecall.threads import in_thread
 from gatecall.tools.context import Context
 from gatecall.tools.tool import Tool
 
@@ -28,6 +31,37 @@ _BOOT = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     f"from {serve.__module__} import serve; serve()"
 )
+
+_START_SECONDS = 60
+
+
+async def in_process(
+    tool: Tool,
+    args: list[Any],
+    kwargs: dict[str, Any],
+    timeout: float | None,
+    progress: Callable[[str], None],
+) -> Outcome:
+    try:
+        child = Child()
+    except OSError as error:
+        return failed(error)
+    try:
+        load = partial(child.load, tool.fn, args, kwargs, tool.memory_mb)
+        loaded = await _within(_START_SECONDS, load)
+        if isinstance(loaded, Failed):
+            return loaded
+        return await _within(timeout, partial(child.run, progress))
+    finally:
+        child.close()
+
+
+async def _within(seconds: float | None, step: Callable[[], Outcome]) -> Outcome:
+    job = in_thread(partial(contextvars.copy_context().run, step))
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(job), seconds)
+    except TimeoutError:
+        return timed_out(seconds, was_stopped=True)
 
 
 class Child:
@@ -58,7 +92,7 @@ class Child:
                 'Create that object inside the tool, or use run_in="thread".',
             )
         outcome = self._exchange(order, lambda message: None)
-        return outcome._replace(uncertain=False) if isinstance(outcome, Failed) else outcome
+        return replace(outcome, uncertain=False) if isinstance(outcome, Failed) else outcome
 
     def run(self, progress: Callable[[str], None]) -> Outcome:
         outcome = self._exchange(b"\n", progress)

@@ -2,6 +2,8 @@
 
 import logging
 
+from msgspec.structs import replace
+
 from gatecall.gate.large import MAX_RESULT_CHARACTERS, READER, preview
 from gatecall.gate.outcome import Failed, Outcome, Returned, failed
 from gatecall.gate.rules import ResultHook
@@ -26,8 +28,8 @@ def finished(
         images = () if text is _WITHHELD else images
         if isinstance(outcome, Failed):  # The developer's version is stored too.
             is_same = outcome.error == outcome.text
-            outcome = outcome._replace(
-                error=text if is_same else _hooked(call, outcome.error, hooks)
+            outcome = replace(
+                outcome, error=text if is_same else _hooked(call, outcome.error, hooks)
             )
     if isinstance(outcome, Returned):
         status, detail = ("error", text) if outcome.is_error else ("ok", None)

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 from gatecall.state.closing import addressed
 from gatecall.state.errors import JournalError, RunError
-from gatecall.state.events import AnyEvent, Delegated, Event, RunStarted, Signal
+from gatecall.state.events import AnyEvent, CallProgress, Delegated, Event, RunStarted, Signal
 from gatecall.state.run import Run
 from gatecall.threads import at_once, in_thread
 
 if TYPE_CHECKING:
     from gatecall.journal.journal import Journal
+    from gatecall.journal.tracing import Spans
 
 
 class Caller:
@@ -52,13 +53,14 @@ class Recorder:
     def __init__(self, run: Run[Any], caller: Caller) -> None:
         self.run = caller.run = run
         self.state = run.state
+        self.loop = asyncio.get_running_loop()
         self.caller, caller.shown = caller, len(run.events)
         self._journal = cast("Journal | None", run.journal)
-        self._trace: Callable[[Event], None] | None = None
+        self.spans: Spans | None = None
         if "opentelemetry.trace" in sys.modules:  # Or else nobody has set up tracing.
             from gatecall.journal.tracing import tracer_for
 
-            self._trace = tracer_for(run)
+            self.spans = tracer_for(run)
 
     def record(self, event: AnyEvent) -> None:
         self._add(addressed(self.state, event))
@@ -69,10 +71,16 @@ class Recorder:
 
     def _add(self, event: AnyEvent) -> None:
         self.run.record(event)
-        if self._trace:
-            self._trace(event)
+        if self.spans:
+            self.spans.follow(event)
         if self.caller.emit and not self._journal:
             self.caller.show()
+
+    def progress(self, call_id: str, message: str) -> None:
+        """From any thread."""
+        call = self.state.calls.get(call_id)
+        if (emit := self.caller.emit) and call and call.is_open:
+            self.loop.call_soon_threadsafe(emit, CallProgress(call_id, str(message)))
 
     def delegate(self, start: RunStarted) -> "Recorder":
         """For the agent that works on the call `start.run_id`. It is started if it is new."""

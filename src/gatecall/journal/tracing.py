@@ -1,11 +1,12 @@
 """OpenTelemetry spans in the GenAI conventions, derived from events.
 
-A span is current from the event that starts it to the one that ends it. Both are recorded by the
-same task, so whatever a tool or an HTTP client traces in between nests under it.
+The span of a run or a request is current from the event that starts it to the one that ends it,
+which the same task records. Calls overlap in that task, so a call's span is current only in its
+tool. Either way, whatever a tool or an HTTP client traces nests under the right span.
 """
 
+import contextvars
 import os
-from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import context, trace
@@ -20,15 +21,15 @@ _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _PROVIDERS = {"google": "gcp.gemini", "mistral": "mistral_ai", "azure": "azure.ai.openai"}
 
 
-def tracer_for(run: Run[Any]) -> Callable[[events.Event], None] | None:
+def tracer_for(run: Run[Any]) -> "Spans | None":
     if isinstance(
         trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider
     ):
         return None
-    return _Spans(run).follow
+    return Spans(run)
 
 
-class _Spans:
+class Spans:
     def __init__(self, run: Run[Any]) -> None:
         self._run = run
         self._tracer = trace.get_tracer("gatecall")
@@ -68,6 +69,17 @@ class _Spans:
                 if event.status == "waiting":  # So does the call that this agent works on.
                     self._end("execute_tool", key, {"gatecall.call.status": "waiting"})
 
+    def context_for(self, call_id: str) -> contextvars.Context:
+        """The current context variables, with the call's span as the current one."""
+        variables = contextvars.copy_context()
+        if parent := self._within_call(call_id):
+            variables.run(context.attach, parent)
+        return variables
+
+    def _within_call(self, call_id: str) -> context.Context | None:
+        opened = self._open.get(("execute_tool", call_id))
+        return opened and trace.set_span_in_context(opened[0])
+
     def _start_call(self, call_id: str, state: State) -> None:
         call = state.calls[call_id]
         attributes = {
@@ -94,8 +106,11 @@ class _Spans:
             )
             attributes["gen_ai.provider.name"] = _PROVIDERS.get(provider, provider)
         kind = trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL
-        span = self._tracer.start_span(f"{operation} {subject}".strip(), None, kind, attributes)
-        self._open[operation, key] = span, context.attach(trace.set_span_in_context(span))
+        parent = self._within_call(key) if operation == "invoke_agent" else None
+        span = self._tracer.start_span(f"{operation} {subject}".strip(), parent, kind, attributes)
+        is_current = operation != "execute_tool"
+        token = context.attach(trace.set_span_in_context(span)) if is_current else None
+        self._open[operation, key] = span, token
 
     def _end(
         self, operation: str, key: str, attributes: dict[str, Any], error: str | None = None
@@ -106,7 +121,8 @@ class _Spans:
             if error:
                 span.set_attribute("error.type", error)
                 span.set_status(trace.StatusCode.ERROR)
-            context.detach(token)
+            if token:
+                context.detach(token)
             span.end()
 
     def _reply_attributes(self, reply: Reply, state: State) -> dict[str, Any]:

@@ -67,7 +67,8 @@ async def _rounds(setup: Setup, recorder: Recorder, gate: Pipeline) -> RunEnded:
                 return closing.waiting(state)
         if state.answer is not None and _accept_answer(setup.output_type, recorder):
             return RunEnded("done")
-        if reason := gate.exhausted or _repetition(recorder) or budget.stops_round(state):
+        exhausted = gate.admission.exhausted
+        if reason := exhausted or _repetition(recorder) or budget.stops_round(state):
             raise BudgetExceeded(reason)
         recorder.record(RoundStarted(len(state.replies) + 1))
         await recorder.commit()

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any, Self, Unpack
 
 from mcp import types
+from msgspec.structs import replace
 
 from gatecall.gate.outcome import Returned
 from gatecall.mcp.connection import Connection
@@ -165,7 +166,7 @@ class Remote:
         answer = await source._connection.call(self.listed.name, arguments, _gatecall.progress)
         result, secrets = returned_from(answer), source._server.secrets
         hide = secrets.out_of_error if result.is_error else secrets.out_of_result
-        return result._replace(text=hide(result.text))
+        return replace(result, text=hide(result.text))
 
 
 def _locate(

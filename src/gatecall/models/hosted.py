@@ -85,7 +85,7 @@ class HostedModel:
         stream = emit is not None or wire.must_stream
         reader = wire.reader((lambda text: emit(TextDelta(text))) if emit else None)
         if emit:
-            reader.on_call = lambda call, at: emit(CallStreamed(wire.named(call, request), at))
+            reader.on_call = lambda call, at: emit(CallStreamed(wire.named([call], request)[0], at))
         headers = self._headers | self._endpoint.headers(key)
         hidden = (key.encode(), MASK.encode()) if len(key) >= _SHORTEST_KEY_IN_REPLY else None
         more: dict[str, Any] = {}

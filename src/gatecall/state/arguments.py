@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -13,7 +13,7 @@ MAX_DEPTH = 64
 _TOO_DEEP = f"The arguments are nested more than {MAX_DEPTH} levels deep."
 
 
-class Arguments(NamedTuple):
+class Arguments(msgspec.Struct, frozen=True, gc=False):
     """A JSON object as values and as text. With a `fault`, the object is empty."""
 
     values: dict[str, Any]
@@ -33,7 +33,8 @@ def parse_arguments(raw: str) -> Arguments:
     except ValueError as error:
         return _faulty(f"The arguments are not valid JSON: {_locate(raw, error)}.")
     if isinstance(values, dict):
-        if raw.count("{") + raw.count("[") > MAX_DEPTH and is_deeper(values, MAX_DEPTH):
+        may_be_deep = len(raw) > 2 * MAX_DEPTH and raw.count("{") + raw.count("[") > MAX_DEPTH
+        if may_be_deep and is_deeper(values, MAX_DEPTH):
             return _faulty(_TOO_DEEP)
         return Arguments(values, raw)
     if values is None:

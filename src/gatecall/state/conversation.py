@@ -59,15 +59,15 @@ class Conversation:
         twin.handles = self.handles.copy()
         return twin
 
-    def echo(self, call: ToolCall, arguments: str) -> EchoedCall:
-        """Give the call an id that no other in the conversation has."""
+    def echo(self, call: ToolCall, arguments: str) -> tuple[EchoedCall, str]:
+        """Give the call an id that no other in the conversation has, and its result a handle."""
         number = spare = len(self.handles) + 1
         unique = call.id
         while not unique or unique.isspace() or unique in self.handles:
             unique = f"c{spare:08d}"  # Nine letters and digits suit every provider.
             spare += 1
-        self.handles[unique] = f"result-{number}"
-        return EchoedCall(unique, call.name, arguments, call.id)
+        handle = self.handles[unique] = f"result-{number}"
+        return EchoedCall(unique, call.name, arguments, call.id), handle
 
     def add_tools(self, specs: tuple[ToolSpec, ...]) -> None:
         self.added_tools += specs

@@ -85,17 +85,17 @@ class State:
     def apply(self, event: events.Event) -> None:
         self._keep_time(event)
         conversation = self.conversation
-        match event:
+        match event:  # The commonest first.
+            case events.CallStarted():
+                self._start(self.calls[event.call_id], event)
+            case events.CallFinished():
+                self._finish(self.calls[event.call_id], event)
             case events.RoundStarted():
                 conversation.add_results(tuple([call.as_result() for call in self.round_calls]))
                 self.round_calls, self.is_asking = [], True
             case events.Replied():
                 self.is_asking = False
                 self._add_reply(event.reply)
-            case events.CallStarted():
-                self._start(self.calls[event.call_id], event)
-            case events.CallFinished():
-                self._finish(self.calls[event.call_id], event)
             case events.RunStarted():
                 self.run_id, self.instructions = event.run_id, event.instructions
                 self.prompt, self.model = event.prompt, event.model
@@ -138,7 +138,7 @@ class State:
             case events.Delegated():
                 self._delegate(event.call_id).apply(event.event)
 
-    def call_id(self, *, ahead: int = 0) -> str:
+    def call_id(self, ahead: int = 0) -> str:
         """The id of the next call, or of one further ahead."""
         return f"{self.run_id}-{len(self.calls) + ahead + 1}"
 
@@ -181,11 +181,9 @@ class State:
             return  # It stays out of the transcript, so a resumed run asks again.
         for asked in reply.calls:
             parsed = parse_arguments(asked.raw_arguments)
-            echo = self.conversation.echo(asked, parsed.text)
-            call_id = self.call_id()
-            handle = self.conversation.handles[echo.id]
-            call = Call(call_id, asked.name, parsed.values, (parsed, echo, handle))
-            self.calls[call_id] = call
+            echo, handle = self.conversation.echo(asked, parsed.text)
+            call = Call(self.call_id(), asked.name, parsed.values, (parsed, echo, handle))
+            self.calls[call.id] = call
             self.round_calls.append(call)
         echoes = tuple([call.echo for call in self.round_calls])
         self.conversation.transcript.messages.append(ModelMessage(reply, echoes))

@@ -17,7 +17,7 @@ class UserMessage(Struct, frozen=True):
     text: str
 
 
-class EchoedCall(Struct, frozen=True):
+class EchoedCall(Struct, frozen=True, gc=False):
     """A call as it is sent back in the history.
 
     Attributes:
@@ -44,7 +44,7 @@ class ModelMessage(Struct, frozen=True):
     stale: bool = False
 
 
-class Result(Struct, frozen=True):
+class Result(Struct, frozen=True, gc=False):
     call: EchoedCall
     text: str
     is_error: bool = False

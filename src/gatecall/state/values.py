@@ -74,7 +74,7 @@ class ToolSpec(Struct, frozen=True):
     schema: dict[str, Any]
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(Struct, frozen=True, gc=False):
     """A call as the model asked for it. The provider's `id` may be blank or repeated."""
 
     name: str

@@ -1,9 +1,9 @@
 """What a tool may know about its call. The model neither sees nor sets it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, Generic
 
+from msgspec import Struct
 from typing_extensions import TypeVar
 
 Value = TypeVar("Value", default=Any)
@@ -13,8 +13,7 @@ def _discard(message: str) -> None:
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Context(Generic[Value]):
+class Context(Struct, Generic[Value], frozen=True):
     """Given to any parameter of this type.
 
     Attributes:
@@ -23,8 +22,12 @@ class Context(Generic[Value]):
         progress: Shows a message to whoever streams the run.
     """
 
-    value: Value = field(repr=False)
+    value: Value
     run_id: str = ""
     call_id: str = ""
     idempotency_key: str = ""
-    progress: Callable[[str], None] = field(default=_discard, repr=False)
+    progress: Callable[[str], None] = _discard
+
+    def __repr__(self) -> str:
+        """Without the value, which may hold a secret."""
+        return f"Context(run_id={self.run_id!r}, call_id={self.call_id!r})"

@@ -1,7 +1,7 @@
 """A tool is a function with its schema and its effect. A mistake in it fails at definition."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import copy
 from functools import update_wrapper
 from types import MethodType
@@ -118,12 +118,14 @@ class Tool(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Tool {self.name} ({self.effect})>"
 
-    def bind(self, values: Mapping[str, Any], context: Context) -> tuple[list[Any], dict[str, Any]]:
+    def bind(self, values: dict[str, Any], context: Context) -> tuple[list[Any], dict[str, Any]]:
         """The positional and keyword arguments of a call with these validated values."""
-        keywords = dict(values)
+        args, keywords = [], values.copy()
         for name in self.parameters.context_names:
             keywords[name] = context
-        return list(map(keywords.pop, self.parameters.positional)), keywords
+        for name in self.parameters.positional:
+            args.append(keywords.pop(name))
+        return args, keywords
 
     def _fault(self) -> str | None:
         concurrency = self.options.get("concurrency")

@@ -81,11 +81,11 @@ class _Chunk(Struct, gc=False):
     error: Any = None
 
 
-class _Call(Struct):
+class _Call(Struct, gc=False):
     id: str = ""
     name: str = ""
     fragments: list[str] = []
-    extra: Json = {}
+    extra: Json | None = None
 
     def whole(self) -> ToolCall:
         return ToolCall(self.name, "".join(self.fragments), self.id)
@@ -217,7 +217,7 @@ class ChatReader(Reader):
         if stop is None:
             raise bad_stop(self._finish)
         text = "".join(self._text)
-        calls = tuple(call.whole() for call in self._calls)
+        calls = tuple(map(_Call.whole, self._calls))
         if self._text_calls and not calls:
             text, calls = split_calls(text)
         if self._prose:
@@ -250,7 +250,7 @@ class ChatReader(Reader):
         if self._extra_content:
             native["extra_content"] = self._extra_content
         if any(call.extra for call in self._calls):
-            native["tool_calls"] = [call.extra for call in self._calls]
+            native["tool_calls"] = [call.extra or {} for call in self._calls]
         return native
 
 

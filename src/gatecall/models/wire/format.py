@@ -107,17 +107,18 @@ class WireFormat(ABC):
         settings = self.settings
         return replace(
             reply,
-            calls=tuple([self.named(call, request) for call in reply.calls]),
+            calls=self.named(reply.calls, request),
             model=reply.model or settings.model,
             requested_model=settings.model,
             vendor=settings.vendor,
             origin=settings.origin,
         )
 
-    def named(self, call: ToolCall, request: Request) -> ToolCall:
-        added = (spec.name for spec in request.added_tools if self.name(spec.name) == call.name)
-        name = self._offer(request.tools)[1].get(call.name) or next(added, call.name)
-        return call if name == call.name else replace(call, name=name)
+    def named(self, calls: Sequence[ToolCall], request: Request) -> tuple[ToolCall, ...]:
+        names = self._offer(request.tools)[1]
+        if request.added_tools:
+            names = {self.name(spec.name): spec.name for spec in request.added_tools} | names
+        return tuple([ToolCall(names.get(c.name, c.name), c.raw_arguments, c.id) for c in calls])
 
     @abstractmethod
     def path(self, *, stream: bool) -> str: ...
@@ -180,7 +181,7 @@ class WireFormat(ABC):
         return [
             call.id
             if ((is_own and call.id == call.provider_id) or self._legal_id.fullmatch(call.id))
-            and not _POSITIONAL_ID.fullmatch(call.id)
+            and not (call.id[0] == "z" and _POSITIONAL_ID.fullmatch(call.id))
             else positional_id(at, number)
             for number, call in enumerate(message.calls)
         ]
