@@ -179,3 +179,30 @@ def test_processes_keep_taking_turns_while_their_tools_read_the_log(path):
     done = run_script(path.parent, script)
     assert (done.returncode, done.stderr) == (0, "")
     assert [run.status for run in Journal(path).runs()] == ["done"] * 120
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be deleted there")
+@pytest.mark.parametrize("pattern", ["runs.db", "runs.db*"])
+def test_nothing_starts_on_a_journal_that_was_deleted_while_open(path, pattern):
+    ledger = []
+
+    def tidy():
+        for file in path.parent.glob(pattern):
+            file.unlink()
+
+    pay = tool(lambda: ledger.append(1), name="pay")
+    agent = agent_for([tidy, pay], call("tidy"), call("pay"), journal=path)
+    with pytest.raises(JournalError, match=r"deleted|removed") as failure:
+        agent.run("go")
+    assert (ledger, failure.value.run.calls[0].status) == ([], "ok")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be deleted there")
+def test_a_journal_can_be_made_in_place_of_a_deleted_one_that_is_still_open(path):
+    (agent := agent_for([], journal=path)).run("go")
+    path.unlink()
+    first = play([], journal=path)
+    with pytest.raises(JournalError, match="while in use"):
+        agent.journal.runs()
+    run = agent.run("again")
+    assert [listing.id for listing in Journal(path).listings()] == [run.id, first.id]

@@ -63,6 +63,7 @@ class Database(ABC):
                     self._connection = self._connect()
                     self._closer = weakref.finalize(self, self._connection.close)
                     self._prepare()
+                self._require_in_place()
                 if writes:
                     self._execute(self._begin)
                 yield self._execute
@@ -100,6 +101,9 @@ class Database(ABC):
 
     @abstractmethod
     def _has_tables(self) -> bool: ...
+
+    def _require_in_place(self) -> None:  # noqa: B027 - a server refuses by itself.
+        """Raise if the connection's storage is no longer what `location` names."""
 
     def _alone(self) -> AbstractContextManager[None]:
         """Held around each session, by a database whose own locks can be lost."""

@@ -22,6 +22,7 @@ FILES_IN_USE: set[Path] = set()
 class _Connection(sqlite3.Connection):
     def __init__(self, path: Path) -> None:
         super().__init__(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self.file = path.stat()
         self.presence = locks.Presence(path)
 
     def close(self) -> None:
@@ -76,6 +77,10 @@ class SqliteDatabase(Database):
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The log's index of a deleted journal may still be in use, and would mislead a new one.
+        index = Path(f"{self._path}-shm")
+        if index.exists() and not self._path.exists():
+            index.unlink(missing_ok=True)
         with suppress(FileExistsError):  # SQLite gives its side files the mode of this one.
             self._path.touch(0o600, exist_ok=False)
         return _Connection(self._path)
@@ -120,6 +125,13 @@ class SqliteDatabase(Database):
         if not names:
             self._path.chmod(0o600)  # It may have been made empty by someone else, as by mktemp.
         return bool(names)
+
+    def _require_in_place(self) -> None:
+        """SQLite would go on committing to a file that nobody can open again."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(self._path.stat(), self._connection.file):
+                return
+        raise JournalError(f"The journal {self.name} was deleted, moved or replaced while in use.")
 
     def _unusable(self, fault: str) -> JournalError:
         return JournalError(f"{self.name} {fault}. It was left as it is: choose another path.")
