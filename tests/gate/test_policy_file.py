@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal, TypedDict
 
 import pytest
 from pydantic import AliasChoices, BaseModel, Field, HttpUrl, SecretStr
@@ -162,6 +162,24 @@ def test_each_member_of_a_union_has_its_own_names(path):
     path.write_text('[[rule]]\ntool = "pay"\naction = "deny"\nwhen.to.required = ["iban"]')
     calls = [call("pay", to={key: "1"}) for key in ("account", "iban")]
     assert statuses(play([pay], calls, policy=path)) == ["ok", "denied"]
+
+
+def test_typed_dicts_in_a_union_are_told_apart_by_their_tags_or_not_run(path):
+    class Euros(TypedDict):
+        kind: Literal["sepa", "any"]
+        amount: Annotated[int, Field(alias="eur")]
+
+    class Dollars(TypedDict):
+        kind: Literal["wire", "any"]
+        amount: Annotated[int, Field(alias="usd")]
+
+    def pay(order: Euros | Dollars): ...
+
+    path.write_text('[[rule]]\ntool = "pay"\naction = "deny"\nwhen.order.required = ["usd"]')
+    orders = [{"kind": "sepa", "eur": 5}, {"kind": "wire", "usd": 5}, {"kind": "any", "usd": 5}]
+    run = play([pay], [call("pay", order=order) for order in orders], policy=path)
+    assert statuses(run) == ["ok", "denied", "invalid"]
+    assert "a Literal field in each" in run.calls[2].error
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -43,15 +44,23 @@ def keep_decimals(text: str, root: Schema) -> Any:
 
 
 def use_aliases(value: Any, root: Schema) -> Any:
-    def rename(item: Any, options: list[Schema]) -> Any:
-        def fit(option: Schema) -> int:
-            aliases, declared = option.get(ALIAS_MARK, {}), option.get("properties", ())
-            return sum(aliases.get(key, key) in declared for key in item)
+    """A policy goes by these names, so in a union of TypedDicts they are never guessed."""
 
-        if not (isinstance(item, dict) and options):
+    def rename(item: Any, options: list[Schema]) -> Any:
+        if not (isinstance(item, dict) and any(ALIAS_MARK in option for option in options)):
             return item
-        aliases = max(options, key=fit).get(ALIAS_MARK, {})
-        return {aliases.get(key, key): each for key, each in item.items()}
+        objects = [option for option in options if option.get("type", "object") == "object"]
+        spelt = [
+            {option.get(ALIAS_MARK, {}).get(key, key): each for key, each in item.items()}
+            for option in objects
+        ]
+        first, *others = list(compress(spelt, map(_could_be, spelt, objects))) or spelt
+        if any(other != first for other in others):
+            raise ValueError(
+                f"The members of a union give different names to {', '.join(item)}, and nothing "
+                "tells them apart. The tool needs a Literal field in each, or a class for each."
+            )
+        return first
 
     return _walk(value, [root], root, rename)
 
@@ -83,6 +92,17 @@ def members(value: Any, options: list[Schema]) -> Iterator[tuple[str | int, Any,
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield index, item, [_element(option, index) for option in options]
+
+
+def _could_be(value: dict[str, Any], schema: Schema) -> bool:
+    """By its keys and tags. The rest of a built value need not match what was sent for it."""
+    declared = schema.get("properties", {})
+    for key, item in value.items():
+        field = declared.get(key, {})
+        tags = field.get("enum", [field.get("const", item)])
+        if _member(schema, key) is False or item not in tags:
+            return False
+    return value.keys() >= set(schema.get("required", ()))
 
 
 def _settle(item: Any, options: list[Schema]) -> Any:
