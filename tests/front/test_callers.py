@@ -239,7 +239,9 @@ def test_abandoned_streams_and_forks_end_quietly(tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
 
 
-def test_calls_and_usage_go_into_a_web_response_as_they_are():
+def test_calls_usage_and_events_go_into_a_web_response_as_they_are():
     run = play([tool(lambda: Image(b"\xff"), name="look")], call("look"))
     body = json.loads(json.dumps([dataclasses.asdict(run.calls[0]), dict(run.usage)]))
     assert (body[0]["status"], body[1]["rounds"]) == ("ok", 2)
+    finished = json.loads(json.dumps([dict(event) for event in run.events]))[4]
+    assert (finished["type"], finished["images"][0]["data"]) == ("CallFinished", "/w==")

@@ -35,6 +35,8 @@ class Setup:
         self.budget = budget
         self.dry_run = dry_run
         self._catalog = Catalog(rules.specs)
+        if budget.usd is not None:
+            model.has_price()  # Loads the price list now, not on an event loop with runs to serve.
 
     def beginning(self, run_id: str, prompt: str, *, has_context: bool) -> RunStarted:
         if self.budget.usd is not None:

@@ -5,10 +5,11 @@ whoever streams the run. Journals store events under these class and field names
 only together with the journal's format version.
 """
 
+from collections.abc import Iterator
 from time import time
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, to_builtins
 
 from gatecall.state.values import (
     Budget,
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
 
 class Event(Struct, frozen=True, kw_only=True, tag=True, omit_defaults=True):
     at: float = field(default_factory=time)
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """For `dict(event)`, which is also how web frameworks turn it into JSON."""
+        fields: dict[str, Any] = to_builtins(self)
+        return iter(fields.items())
 
 
 class RunStarted(Event, frozen=True):
