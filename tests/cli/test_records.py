@@ -118,3 +118,21 @@ def test_a_doubt_from_an_earlier_run_can_be_resolved_in_the_one_that_continues_i
     resolve = printed(desk.run("run", "and?", "--after", first), "If the earlier send")
     assert desk.run(*resolve).returncode == 0
     assert "If the earlier" not in desk.run("show", resolve[1]).stdout
+
+
+def test_printed_commands_leave_out_the_journal_that_the_environment_names(desk):
+    desk.env["GATECALL_JOURNAL"] = "~/runs.db"
+    desk.model_says(call("refund"), call("refund"))
+    assert "--journal" not in printed(desk.run("run", "go", *SHOP), "To approve")
+    assert "--journal" in printed(desk.run("run", "go", *SHOP, "--journal=b.db"), "To approve")
+
+
+@pytest.mark.servers
+def test_printed_commands_work_and_hold_no_password_with_a_url_in_the_environment(desk, postgres):
+    desk.env["GATECALL_JOURNAL"] = postgres.new_database() + "?password=hunter2"
+    desk.model_says(call("refund"), "Refunded.")
+    waiting = desk.run("run", "go", *SHOP)
+    assert "hunter2" not in waiting.stderr
+    assert "--journal" not in waiting.stderr
+    assert desk.run(*printed(waiting, "To approve")).returncode == 0
+    assert desk.run(*printed(waiting, "To go on")).stdout == "Refunded.\n"

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gatecall import Budget, BudgetExceeded, RunBusy, events
+from gatecall import Agent, Budget, BudgetExceeded, RunBusy, events, tool
 from tests.servers import free_port, wait_until
-from tests.temporal.fleet import clerk
+from tests.temporal.fleet import Clerk, clerk
 
 pytestmark = pytest.mark.servers
 
@@ -169,3 +169,16 @@ def test_a_run_that_awaits_its_turn_cannot_be_continued(fleet):
 
     with pytest.raises(RunBusy):
         soon(twice(fleet.queue()))
+
+
+def test_waiting_for_a_run_whose_tool_has_changed_is_refused(fleet):
+    from gatecall.temporal import Queue
+
+    run = clerk(journal=fleet.journal).run("refund")
+    run.approve(run.pending[0].id)
+
+    def refund(amount: int): ...
+
+    changed = Agent(Clerk(), [tool(refund, effect="irreversible")], journal=fleet.journal)
+    with pytest.raises(ValueError, match="'refund' has changed its schema"):
+        soon(Queue(changed, fleet.address).result(run.id), seconds=20)

@@ -39,7 +39,7 @@ def command(words: str, run: Run[Any]) -> str:
 
         is_implied = PostgresDatabase(preset).location == journal.location
     else:
-        is_implied = not preset and journal.name == str(_usual().resolve())
+        is_implied = journal.name == str(Path(preset or _usual()).expanduser().resolve())
     return f"gatecall {words}" + f" --journal {shlex.quote(journal.location)}" * (not is_implied)
 
 
