@@ -58,7 +58,7 @@ def serve() -> None:
         if not orders.readline():
             return
         threading.Thread(target=die_with_parent, daemon=True).start()
-        if memory_mb:
+        if memory_mb and sys.platform == "linux":
             import resource
 
             resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))

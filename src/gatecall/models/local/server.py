@@ -84,8 +84,9 @@ def _configure(params: Any, path: Path, settings: dict[str, Any]) -> Any:
 
 def _allowed_cores() -> int | None:
     """The engine counts the host's cores, which swamps a container that is allowed fewer."""
-    total = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else total
+    allowed = total = os.cpu_count() or 1
+    if sys.platform == "linux":
+        allowed = len(os.sched_getaffinity(0))
     try:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         allowed = min(allowed, max(1, int(quota) // int(period)))
