@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -187,6 +188,19 @@ def test_a_clashing_name_means_the_same_server_in_either_order(yard):
     assert found == answers(servers[::-1])
 
 
+@pytest.mark.parametrize(
+    "options",
+    [[{"cwd": "east"}, {}], [{"env": {"TOKEN": SECRET}}, {"env": {"TOKEN": SECRET.upper()}}]],
+)
+def test_servers_of_one_command_are_told_apart_by_folder_or_env(yard, options):
+    Path("east").mkdir()
+    servers, again = ([yard("pid", **each) for each in options] for _ in range(2))
+    names = list(Toolset(servers).by_name)
+    assert len({only_call(servers, call(name)).result for name in names}) == 2
+    assert list(Toolset(again[::-1]).by_name) == names[::-1]
+    assert SECRET not in f"{names} {[each.identity for each in servers]}".lower()
+
+
 def test_a_clash_is_settled_by_the_servers_name(yard):
     def pid() -> None: ...
 
@@ -270,6 +284,19 @@ def test_a_child_gets_only_the_keys_that_it_is_given(yard, monkeypatch):
     seen = json.loads(only_call(server, call("environment")).result)
     assert "ANTHROPIC_API_KEY" not in seen
     assert (seen["YARD_TOKEN"], seen["REGION"]) == ("***", "north-by-northwest")
+
+
+def test_a_secret_is_masked_in_json_and_in_a_url(yard):
+    secret = 'zz/démo"41\\not-real'
+    server = yard(env={"YARD_TOKEN": secret})
+    assert json.loads(only_call(server, call("environment")).result)["YARD_TOKEN"] == "***"
+    result = {"content": [text(f"/bays/{quote(secret, safe='')}")], "structuredContent": [secret]}
+    assert only_call(server, call("answer", result=result)).result == '/bays/***\n["***"]'
+
+
+def test_a_header_is_masked_as_it_was_sent(http_yard, connect):
+    server = connect(http_yard().url, headers={"X-Key": f"{SECRET} "})
+    assert json.loads(only_call(server, call("environment")).result)["X-Key"] == "***"
 
 
 def test_a_servers_stray_output_is_harmless_and_masked(yard, capsys, caplog):

@@ -1,6 +1,7 @@
 """`--mcp`, and what a run keeps of it."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -54,6 +55,20 @@ def test_the_usual_file_is_read_as_windows_saves_it(gather, http_yard, encoding)
     assert [seen[name] for name in env] == [SECRET, "80", "true", "east"]
     assert only_call(local, call("sleep")).result.endswith(" in bay")
     assert json.loads(only_call(web, call("environment")).result)["A"] == str(Path.home())
+
+
+def test_a_files_text_reaches_the_server_as_utf8_in_an_ascii_locale(tmp_path):
+    (tmp_path / "Zürich").mkdir()
+    launch = ["-c", 'echo "$CITY" "$0" > seen; exec "$@"', "Genève", *YARD]
+    entry = {"command": "sh", "args": launch, "env": {"CITY": "東京"}, "cwd": "Zürich"}
+    write({"yard": entry}, tmp_path / "servers.json")
+    script = (
+        "from pathlib import Path; from gatecall.mcp.config import from_file; "
+        "from_file(Path('servers.json'))[0].tools()"
+    )
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, check=True)
+    assert (tmp_path / "Zürich" / "seen").read_text("utf-8") == "東京 Genève\n"
 
 
 def test_a_file_can_filter_and_override_and_a_stray_key_is_pointed_out(gather, caplog):

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ class Program:
     """
     Attributes:
         name: A guess from the command, such as "server-filesystem".
+        identity: A digest of the command, `env` and `cwd`, any of which may hold a secret.
         last_words: The last line that the server wrote to stderr.
     """
 
@@ -34,11 +36,14 @@ class Program:
         if not (command and command[0].strip()):
             raise ValueError('The command is empty. Give one, such as ["python", "server.py"].')
         self.secrets = Secrets(env)
-        self.identity = " ".join(command)
         self.name = _guess_name(command)
         self.last_words = ""
-        self._command, self._env = list(command), dict(env)
-        self._cwd = Path(cwd or "").expanduser().absolute()  # A restart must find the same files.
+        self._command = list(map(_passable, command))
+        self._env = {_passable(name): _passable(value) for name, value in env.items()}
+        # Absolute, since a restart must find the same files.
+        self._cwd = Path(_passable(os.fspath(cwd or ""))).expanduser().absolute()
+        given = (self._command, sorted(self._env.items()), str(self._cwd) if cwd else "")
+        self.identity = sha256(ascii(given).encode()).hexdigest()
         for name, value in env.items():
             if not name or "=" in name or "\0" in name + value:
                 raise ValueError(f"env has {name.partition('=')[0]!r}, which cannot be set.")
@@ -88,6 +93,15 @@ class Program:
                     with suppress(OSError, ValueError, AttributeError):
                         sys.stderr.write(f"[{name}] {said}\n")
         on_exit()
+
+
+def _passable(text: str) -> str:
+    """What the locale cannot encode reaches the server as UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    return text
 
 
 def _guess_name(command: Sequence[str]) -> str:

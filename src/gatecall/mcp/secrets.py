@@ -1,7 +1,9 @@
 """What a server was given in `env` or `headers` does not come back out in what it says."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
+from urllib.parse import quote
 
 from gatecall.gate.outcome import mask
 
@@ -32,11 +34,18 @@ def printable(text: str) -> str:
 def _spellings(values: Iterable[str], shortest: int) -> list[str]:
     """Whole, line by line, and without a scheme such as "Bearer"; the longest first."""
     parts = {
-        part
+        part.strip()
         for value in values
         for part in (value, *value.splitlines(), re.sub("^[A-Za-z]+ ", "", value))
     }
-    return sorted((part for part in parts if len(part) >= shortest), key=len, reverse=True)
+    spellings = {each for part in parts if len(part) >= shortest for each in _escapes(part)}
+    return sorted(spellings, key=len, reverse=True)
+
+
+def _escapes(text: str) -> tuple[str, ...]:
+    """As it is, and as Python, JSON and a URL would quote it."""
+    quoted = (repr(text), json.dumps(text), json.dumps(text, ensure_ascii=False))
+    return text, *(each[1:-1] for each in quoted), quote(text, safe="", errors="replace")
 
 
 def _without(secrets: list[str], text: str) -> str:
