@@ -36,8 +36,8 @@ def test_a_form_with_no_decision_leaves_the_call_held(shop, mode, action):
 
 
 def test_a_form_hides_nothing_in_the_arguments(shop):
-    shop.visit(call("refund", amount=5, currency="\u202eRUE\n"), answers=[YES])
-    assert '"\\u202eRUE\\n"' in shop.forms[0]
+    shop.visit(call("refund", amount=5, currency="\u202eRUE\né\u3164\U000e0101"), answers=[YES])
+    assert '"\\u202eRUE\\né\\u3164\\udb40\\udd01"' in shop.forms[0]
 
 
 def test_an_answer_to_a_form_cannot_be_used_again_or_for_other_arguments(shop):
