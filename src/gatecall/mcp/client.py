@@ -175,7 +175,7 @@ def _locate(
     cwd: str | os.PathLike[str] | None,
     headers: dict[str, str],
 ) -> Program | Endpoint:
-    if isinstance(server, str) and re.match(r"\s*[\w+]+://", server):
+    if isinstance(server, str) and is_url(server):
         if env or cwd:
             raise ValueError("env and cwd are for a command. A URL takes headers.")
         return Endpoint(server.strip(), headers)
@@ -186,6 +186,10 @@ def _locate(
     if not isinstance(server, Sequence):
         raise TypeError('MCP takes a URL or a command, such as ["python", "server.py"].')
     return Program(list(map(str, server)), env, cwd)
+
+
+def is_url(server: str) -> bool:
+    return bool(re.match(r"\s*[\w+]+://", server))
 
 
 def split(command: str) -> list[str]:

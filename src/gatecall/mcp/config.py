@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from gatecall.mcp.client import MCP, split
+from gatecall.mcp.client import MCP, is_url, split
 from gatecall.tools.schema import suggest
 from gatecall.tools.tool import Options
 
@@ -42,7 +42,7 @@ class _Entry(msgspec.Struct, rename="camel"):
 
 def from_text(text: str) -> MCP:
     """A command or a URL. Variables are filled in after splitting, so a value is one word."""
-    if re.match(r"\s*[\w+]+://", url := _expand(text)):
+    if is_url(url := _expand(text)):
         return MCP(url)
     return MCP(_command(split(text)))
 

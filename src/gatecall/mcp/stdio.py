@@ -1,6 +1,5 @@
 """Serves one client on stdin and stdout, which nothing else in the process can reach."""
 
-import asyncio
 import os
 import sys
 from typing import Any, Self, cast
@@ -9,7 +8,7 @@ from mcp import stdio_server
 from mcp.os.win32.utilities import rebind_std_handle_to_fd
 from mcp.server import Server
 
-from gatecall.threads import in_thread
+from gatecall.threads import off_loop
 
 
 class Stdio:
@@ -43,7 +42,7 @@ class Stdio:
 
     async def __anext__(self) -> str:
         # In a daemon thread, or Ctrl-C would wait for the next line.
-        if line := await asyncio.wrap_future(in_thread(self._in.readline)):
+        if line := await off_loop(self._in.readline):
             return line.decode(errors="replace")
         raise StopAsyncIteration
 
@@ -52,7 +51,7 @@ class Stdio:
             self._out.write(text.encode())
             self._out.flush()
 
-        await asyncio.wrap_future(in_thread(send))
+        await off_loop(send)
 
     async def flush(self) -> None:
         """`write` has done it, which saves a second trip to a thread."""
