@@ -1,11 +1,13 @@
+import os
 import sqlite3
+import sys
 import threading
 import time
 from contextlib import closing
 
 import pytest
 
-from gatecall import Allow, Deny, ModelError, tool
+from gatecall import Allow, Deny, Journal, ModelError, tool
 from gatecall.state.errors import ContextFull, TooManyTools
 from gatecall.state.values import ToolCall
 from gatecall.testing import call
@@ -34,6 +36,12 @@ def test_runs_are_searched_filtered_and_paged(journal, viewer, monkeypatch):
     assert listed("page=1") == ([old.id], False)
     assert listed("search=%25+APP") == ([old.id], False)
     assert listed("status=waiting") == ([held.id], False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere a path is always text.")
+def test_journal_whose_path_is_not_text_is_shown(tmp_path, serve):
+    with Journal(tmp_path / os.fsdecode(b"caf\xe9.db")) as journal:
+        assert serve(journal).get("about")["journal"].endswith("caf\\udce9.db")
 
 
 def test_only_what_has_changed_is_sent_again(journal, viewer):

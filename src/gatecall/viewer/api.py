@@ -1,6 +1,5 @@
 """What the page asks for. The event loop only routes: reading and encoding are done on threads."""
 
-import asyncio
 import shlex
 from collections.abc import Callable
 from hashlib import blake2b
@@ -12,8 +11,9 @@ from aiohttp.typedefs import Handler
 
 from gatecall.journal.journal import Journal
 from gatecall.state.errors import JournalError, RunBusy
+from gatecall.state.text import as_text, encodable
 from gatecall.state.values import RunStatus
-from gatecall.threads import in_thread
+from gatecall.threads import off_loop
 from gatecall.viewer import blocks
 from gatecall.viewer.blocks import Json
 from gatecall.viewer.decisions import Decision, Decisions, Resuming
@@ -104,7 +104,7 @@ class Api:
         return call_in_full(self._story(request), request.match_info["call"])
 
     async def _image(self, request: web.Request) -> web.Response:
-        story = await asyncio.wrap_future(in_thread(lambda: self._story(request)))
+        story = await off_loop(lambda: self._story(request))
         of, index = story.calls.get(request.match_info["call"]), int(request.match_info["index"])
         for image in of.call.images[index : index + 1] if of else ():
             if image.media_type in blocks.SHOWN_IMAGES:
@@ -141,20 +141,20 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
         status, message = 409, str(error)
     except JournalError as error:
         status, message = 500, str(error)
-    return web.Response(status=status, text=message)
+    return web.Response(status=status, text=encodable(message))
 
 
 def _reading(read: Callable[[web.Request], Json]) -> Handler:
     """The page asks again every second, and gets no body if nothing has changed."""
 
     def respond(request: web.Request) -> web.Response:
-        body = msgspec.json.encode(read(request))
+        body = as_text(read(request)).encode()
         headers = {"ETag": f'"{blake2b(body, digest_size=12).hexdigest()}"'}
         if request.headers.get("If-None-Match") == headers["ETag"]:
             return web.Response(status=304, headers=headers)
         return web.Response(body=body, content_type="application/json", headers=headers)
 
     async def handle(request: web.Request) -> web.Response:
-        return await asyncio.wrap_future(in_thread(lambda: respond(request)))
+        return await off_loop(lambda: respond(request))
 
     return handle

@@ -17,11 +17,13 @@ from gatecall.journal.journal import Journal
 from gatecall.state import closing
 from gatecall.state.errors import BudgetExceeded, ModelError
 from gatecall.state.run import Run, busy
-from gatecall.threads import in_thread
+from gatecall.threads import off_loop
 from gatecall.viewer.blocks import Json
 from gatecall.viewer.pending import seal
 
 _PATIENCE_SECONDS = 10
+_OPEN = ("waiting", "running")
+_RESUMABLE = (*_OPEN, "failed")
 
 
 class Decision(Struct, frozen=True, forbid_unknown_fields=True):
@@ -60,17 +62,15 @@ class Decisions:
             # The last decision's call may still be running, here, while the person goes on.
             if task := self._tasks.get(run_id):
                 await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
-            run = await asyncio.wrap_future(
-                in_thread(lambda: self._record(run_id, call_id, decision))
-            )
-            if run.status in ("waiting", "running") and self._can_resume(run):
+            run = await off_loop(lambda: self._record(run_id, call_id, decision))
+            if run.status in _OPEN and self._can_resume(run):
                 self._start(run)
 
     async def resume(self, run_id: str) -> None:
-        run = await asyncio.wrap_future(in_thread(lambda: self._journal.load(run_id)))
+        run = await off_loop(lambda: self._journal.load(run_id))
         if not self._can_resume(run):
             raise ValueError("This viewer cannot resume that run. Start it with the run's --agent.")
-        if run.status not in ("waiting", "running", "failed"):
+        if run.status not in _RESUMABLE:
             raise ValueError(f"Run {run.id} is {run.status}. Use gatecall resume to go on with it.")
         if run.id in self._tasks:
             raise busy(run.id)
@@ -90,7 +90,7 @@ class Decisions:
         is_due = is_idle and is_ready and not is_resuming
         length, failure = self._failures.get(run.id, (0, None))
         is_current = not is_resuming and length == run.saved
-        is_ours = self._can_resume(run) and run.status in ("waiting", "running", "failed")
+        is_ours = self._can_resume(run) and run.status in _RESUMABLE
         return {
             "is_resuming": is_resuming,
             "elsewhere": elsewhere if is_due else None,
@@ -138,7 +138,7 @@ class Decisions:
         agent_for = self._resuming.agent_for
         assert agent_for
         try:
-            agent = await asyncio.wrap_future(in_thread(lambda: agent_for(run)))
+            agent = await off_loop(lambda: agent_for(run))
             await agent.aresume(run)
         except (BudgetExceeded, ModelError):
             pass  # These end the run, which then says why.
@@ -150,7 +150,7 @@ class Decisions:
 
 def _elsewhere(run: Run[Any]) -> str | None:
     """Who goes on with the run, if that is neither this viewer nor a command."""
-    if run.status not in ("waiting", "running"):
+    if run.status not in _OPEN:
         return None
     if waking.is_served(run):
         return "This is an MCP client's call. Have the assistant make the same call again."
