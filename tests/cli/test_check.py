@@ -135,8 +135,11 @@ def test_a_parameter_that_is_explained_in_another_way_passes():
         "size": {"enum": ["small", "large"]},
         "label": {"anyOf": [{"properties": {"text": TEXT}}, {"type": "null"}]},
         "max_kg": {"type": "number"},
+        "$top": {"type": "integer"},
+        "fragile": {"const": False},
     }
-    assert rules_broken(made(description="Pack up to max_kg kilos.", properties=properties)) == []
+    description = "Pack the first $top items, up to max_kg kilos."
+    assert rules_broken(made(description=description, properties=properties)) == []
 
 
 @pytest.mark.parametrize(

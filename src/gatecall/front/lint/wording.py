@@ -89,8 +89,9 @@ def _meanings(text: str) -> list[str]:
 
 def _mentions(description: str, name: str) -> bool:
     """A name that is also a plain word counts only in quotes."""
-    edge = "[`'\"]" if name.isalpha() and name.islower() else r"\b"
-    return bool(re.search(f"{edge}{re.escape(name)}{edge}", description))
+    if name.isalpha() and name.islower():
+        return bool(re.search(f"[`'\"]{name}[`'\"]", description))
+    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", description))
 
 
 def _undescribed(spec: ToolSpec) -> list[str]:
@@ -99,10 +100,10 @@ def _undescribed(spec: ToolSpec) -> list[str]:
         if isinstance(node, dict) and str(node.get("description", "")).strip():
             return True
         for option in alternatives(node, spec.schema):
+            if option.get("description") or option.get("enum") or "const" in option:
+                return True
             fields = () if is_field else option.get("properties", {}).values()
-            if any(option.get(keyword) for keyword in ("description", "enum", "const")) or (
-                fields and all(is_described(field, is_field=True) for field in fields)
-            ):
+            if fields and all(is_described(field, is_field=True) for field in fields):
                 return True
         return False
 
