@@ -8,7 +8,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
@@ -27,6 +27,9 @@ class Job(NamedTuple):
             try:
                 self.future.set_result(self.work())
             except let_through:
+                self.future.set_exception(
+                    CancelledError()
+                )  # Whoever waits for its end hears of it.
                 raise
             except StopIteration as error:  # asyncio cannot deliver it, and would wait forever.
                 self.future.set_exception(RuntimeError(error))

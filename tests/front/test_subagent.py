@@ -14,6 +14,7 @@ from gatecall import (
     Journal,
     ModelError,
     Usage,
+    events,
     tool,
 )
 from gatecall.testing import Reply, ScriptedModel, call, replay
@@ -228,3 +229,11 @@ def test_the_callers_hook_changes_what_its_agent_is_shown(yard):
     child = agent_for(yard, call("drain"))
     play([child.as_tool()], TASK, on_result=lambda _, text: "hidden")
     assert child.model.messages[2].results[0].text == "hidden"
+
+
+def test_an_agent_that_waits_for_a_person_holds_no_slot_while_the_stream_is_paused():
+    scrap = tool(lambda: "ok", name="scrap", effect="irreversible")
+    clerk = tool(agent_for([scrap], call("scrap"), call("scrap")).as_tool(), concurrency=1)
+    with agent_for([clerk], TASK).stream("go") as stream:
+        next(e for e in stream if isinstance(getattr(e, "event", None), events.CallWaiting))
+        assert play([clerk], TASK, budget=Budget(seconds=10)).status == "waiting"

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from gatecall import Agent, Allow, Ask, Budget, BudgetExceeded, Context, Deny, events, tool
-from gatecall.testing import Reply, call
+from gatecall.testing import Reply, ScriptedModel, call
 from tests.scripts import statuses
 
 
@@ -92,3 +92,20 @@ def test_the_read_of_a_reply_that_was_cut_off_is_discarded_on_the_record():
     _, run = streamed([call("get")], stop="cut_off")
     assert statuses(run) == ["invalid"]
     assert sum(isinstance(event, events.ReadDiscarded) for event in run.events) == 1
+
+
+def test_a_read_behind_an_agent_that_runs_alone_runs_once():
+    log = []
+    get = tool(lambda: log.append("get"), name="get", effect="read")
+    helper = Agent(ScriptedModel(["hi"])).as_tool()
+    model = Paced(log, [call("agent", task="t"), call("get")])
+    list(Agent(model, [helper, get], budget=Budget(tokens=10**6)).stream("go"))
+    assert log == ["end", "get"]
+
+
+def test_stopping_the_stream_at_an_early_reads_start_does_not_deny_that_it_ran():
+    get = tool(lambda: "found", name="get", effect="read", run_in="caller")
+    with Agent(Paced([], [call("get")]), [get]).stream("go") as stream:
+        next(item for item in stream if isinstance(item, events.CallStarted))
+    assert stream.run.calls[0].status != "skipped"
+    assert stream.run.state.started_calls == 1

@@ -10,8 +10,9 @@ from urllib.request import urlopen
 
 import aiohttp
 import pytest
+from pydantic import BaseModel, PrivateAttr
 
-from gatecall import Context, ToolError, events, tool
+from gatecall import Ask, Budget, BudgetExceeded, Context, Journal, ToolError, events, tool
 from gatecall.testing import call
 from tests.loopback import Loopback, Response
 from tests.scripts import agent_for, only_call, play, run_script, statuses
@@ -343,3 +344,82 @@ def test_a_cancellation_at_any_turn_of_the_loop_stops_every_read_and_closes_its_
     run = asyncio.run(main())
     assert statuses(run) == ["ok", "error", "ok", "error"]
     assert sum(isinstance(event, events.CallFinished) for event in run.events) == 4
+
+
+@pytest.mark.parametrize("returns", [False, True])
+def test_a_write_that_timed_out_stays_unknown_if_the_run_is_cancelled_during_its_clean_up(returns):
+    cleaned = []
+
+    async def main():
+        overdue = asyncio.Event()
+
+        @tool(timeout=0.01)
+        async def put():
+            try:
+                await asyncio.sleep(60)
+            except asyncio.CancelledError:
+                overdue.set()
+                for _ in range(0 if returns else 20):
+                    await asyncio.sleep(0)
+                cleaned.append(True)
+                return "gave up"
+
+        task = asyncio.create_task(agent_for([put], call("put")).arun("go"))
+        await overdue.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError) as raised:
+            await task
+        return raised.value.run
+
+    assert (statuses(asyncio.run(main())), cleaned) == (["unknown"], [True])
+
+
+def test_ctrl_c_in_a_tool_on_the_callers_thread_frees_its_slot():
+    @tool(effect="read", run_in="caller", concurrency=1)
+    def look(n: int):
+        if n == 0:
+            raise KeyboardInterrupt
+        return n
+
+    with pytest.raises(KeyboardInterrupt):
+        play([look], call("look", n=0))
+    assert only_call(look, call("look", n=1), budget=Budget(seconds=10)).result == "1"
+
+
+def test_a_retry_waits_for_the_rate_no_longer_than_the_budget():
+    @tool(effect="read", retries=1, rate="1/hour")
+    async def look():
+        raise ConnectionError
+
+    with pytest.raises(BudgetExceeded) as stopped:
+        play([look], call("look"), budget=Budget(seconds=0.5))
+    assert stopped.value.run.calls[0].error == "ConnectionError"
+
+
+def test_a_tool_with_retries_takes_an_argument_that_cannot_be_copied():
+    class Query(BaseModel):
+        n: int
+        _lock: object = PrivateAttr(default_factory=threading.Lock)
+
+    @tool(idempotent=True, retries=1)
+    def put(query: Query):
+        return query.n
+
+    assert only_call(put, call("put", query={"n": 1})).result == "1"
+
+
+def test_a_denial_is_saved_while_a_neighbouring_read_still_runs(tmp_path):
+    path = tmp_path / "runs.db"
+
+    @tool(effect="read", timeout=10)
+    async def look(n: int):
+        with Journal(path) as journal:
+            while journal.runs()[0].calls[1].status != "denied":
+                await asyncio.sleep(0.01)
+
+    def policy(checked):
+        return Ask() if checked.arguments["n"] else None
+
+    calls = [call("look", n=0), call("look", n=1)]
+    run = play([look], calls, policy=policy, approver=lambda _: False, journal=path)
+    assert statuses(run) == ["ok", "denied"]

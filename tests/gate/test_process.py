@@ -1,3 +1,4 @@
+import asyncio
 import ctypes
 import os
 import subprocess
@@ -9,8 +10,9 @@ import psutil
 import pytest
 
 from gatecall import Context, tool
+from gatecall.gate.process import Child
 from gatecall.testing import call
-from tests.scripts import only_call, run_script
+from tests.scripts import agent_for, only_call, run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux signals and limits")
 
@@ -117,3 +119,30 @@ def test_the_work_dies_with_its_parent(tmp_path):
     )
     assert done.returncode == -9
     assert ends(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_cancellation_as_the_child_becomes_ready_is_not_lost(monkeypatch, tmp_path, turns):
+    children, load = [], Child.load
+
+    def noting(child, *arguments):
+        try:
+            return load(child, *arguments)
+        finally:
+            children.append(child._process.pid)
+
+    monkeypatch.setattr(Child, "load", noting)
+    slow = tool(lambda: time.sleep(60), name="slow", run_in="process")
+
+    async def main():
+        task = asyncio.create_task(agent_for([slow], call("slow")).arun("go"))
+        while not children:
+            await asyncio.sleep(0)
+            time.sleep(0.005)  # So that the child's report finds the loop at a known turn.
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        assert ends(children[0])
+
+    asyncio.run(main())

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from gatecall.gate import budget
-from gatecall.gate.execution import shortest
+from gatecall.gate.execution import MAX_QUEUE_SECONDS, shortest
 from gatecall.gate.passage import Passage
 from gatecall.gate.rules import Rules
 from gatecall.gate.verdict import Allow, Ask, CheckedCall, Deny, Guard, Verdict, consult, judge
@@ -22,8 +22,6 @@ from gatecall.state.events import CallDecided, CallWaiting
 from gatecall.state.run import person
 from gatecall.state.values import CallStatus
 from gatecall.threads import in_thread
-
-_MAX_QUEUE_SECONDS = 600
 
 
 class Admission:
@@ -46,12 +44,12 @@ class Admission:
         if queues and not await self._wait_for_turn(passage):
             return False
         # Time has passed if a person or a limit was waited for, so the policy speaks again.
-        return not (call.approved or queues) or await self._clear(passage, None, None)
+        return not (call.approved or queues) or await self._clear(passage)
 
     def may_wait(self, passage: Passage) -> bool:
-        """Whether admitting this read could take time."""
-        tool = passage.tool
-        return bool(self._rules.policies or tool.rate or tool.slots or passage.call.reason)
+        """Whether `admit` could make this read wait: for a policy, a person or a limit."""
+        tool, was_asked_about = passage.tool, passage.call.reason is not None
+        return bool(self._rules.policies or was_asked_about or tool.rate or tool.slots)
 
     async def surface(self, passage: Passage) -> None:
         """Behind a waiting call nothing runs, but all questions reach the person together."""
@@ -66,7 +64,9 @@ class Admission:
         self._recorder.record_all(not_run(self._state, call, status, text, error))
         return False
 
-    async def _clear(self, passage: Passage, verdict: Verdict | None, setback: Call | None) -> bool:
+    async def _clear(
+        self, passage: Passage, verdict: Verdict | None = None, setback: Call | None = None
+    ) -> bool:
         call, checked = passage.call, passage.checked
         verdict = verdict or await self._judge(checked)
         if isinstance(verdict, Deny):
@@ -128,7 +128,7 @@ class Admission:
         await self._recorder.commit()
         try:
             async with asyncio.timeout(
-                shortest(_MAX_QUEUE_SECONDS, budget.seconds_left(self._state))
+                shortest(MAX_QUEUE_SECONDS, budget.seconds_left(self._state))
             ):
                 if tool.slots:
                     await tool.slots.acquire()

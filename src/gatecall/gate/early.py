@@ -64,8 +64,11 @@ class EarlyReads:
         tool = self._rules.find(asked.name, state.conversation)
         if not tool or tool.effect != "read" or position != len(self._earlier):
             return
+        is_agent = isinstance(tool.fn, Delegate)
+        if is_agent and budget.is_metered(state):
+            return  # It will run alone, so the reads after it wait for it.
         self._earlier.append(tool)
-        must_queue = tool.rate or tool.slots or isinstance(tool.fn, Delegate)
+        must_queue = tool.rate or tool.slots or is_agent
         if must_queue or position >= MAX_CALLS_PER_REPLY:
             return
         parsed, echo = parse_arguments(asked.raw_arguments), EchoedCall("", "", "", "")
@@ -83,7 +86,7 @@ class EarlyReads:
         checked, memory = passage.checked, self._recorder.state.memory
         passage.verdict = await judge(checked, self._rules.policies_for(checked.name), memory)
         if isinstance(passage.verdict, Allow):
-            passage.execution.begin()
+            passage.execution.begin_early()
 
     def _discard(self, call_id: str) -> None:
         passage, judging = self._reads.pop(call_id)

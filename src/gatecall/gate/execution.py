@@ -10,6 +10,7 @@ import logging
 import random
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import is_dataclass
 from functools import partial
@@ -30,11 +31,15 @@ from gatecall.tools.tool import Tool
 
 logger = logging.getLogger("gatecall")
 
+MAX_QUEUE_SECONDS = 600
 _CLEAN_UP_SECONDS = 0.25
 
 
 class Execution(Struct, eq=False):
-    """
+    """One call's attempts: `launch`, then `result` or `wait`. A read may `begin_early`.
+
+    It is a Struct only because one is made for every call, and that is the quickest to make.
+
     Attributes:
         outcome: The last attempt's, so it is there even if the run is cancelled just then.
         began: When its head start began, if it had one.
@@ -48,11 +53,12 @@ class Execution(Struct, eq=False):
     began: float | None = None
     _is_launched: bool = False
     _is_uncertain: bool = False
+    _is_overdue: bool = False
     _head_start: asyncio.Task[Outcome] | None = None  # Keeps the first attempt to its time.
     _task: asyncio.Task[Outcome] | None = None
     _job: Future[Any] | None = None
 
-    def begin(self) -> None:
+    def begin_early(self) -> None:
         """Start the first attempt now, for `launch` to take over."""
         self.began = time()
         self._start_attempt()
@@ -70,13 +76,13 @@ class Execution(Struct, eq=False):
         if not self._head_start:
             self._start_attempt()
 
-    def returned(self) -> Returned | None:
+    def result(self) -> Returned | None:
         """The result, if the tool has already given one."""
         task = self._head_start or self._task
         outcome = _result(task) if task and task.done() else None
         return outcome if isinstance(outcome, Returned) else None
 
-    async def end(self) -> Outcome:
+    async def wait(self) -> Outcome:
         """Wait for what was launched, and for any retries."""
         attempt = 0
         while True:
@@ -92,9 +98,9 @@ class Execution(Struct, eq=False):
             self._recorder.record(CallRetried(self._context.call_id, outcome.error))
             await self._recorder.commit()
             await asyncio.sleep(delay)
-            if self._tool.rate:
-                await self._tool.rate.wait()
-            self.outcome, attempt = None, attempt + 1
+            if not await self._is_within_rate():
+                return outcome
+            self.outcome, self._is_overdue, attempt = None, False, attempt + 1
             self._start_attempt()
 
     def cancel(self) -> list[asyncio.Task[Outcome]]:
@@ -103,6 +109,8 @@ class Execution(Struct, eq=False):
         for task in tasks:
             if task.done() and not (self.outcome or task.cancelled() or task.exception()):
                 self._note(task.result())
+        if self._is_overdue:  # It was told already, and a second time would cut its clean-up short.
+            return [task for task in tasks if not task.done()]
         return [task for task in tasks if task.cancel()]
 
     def when_over(self, callback: Callable[[], None]) -> None:
@@ -128,9 +136,11 @@ class Execution(Struct, eq=False):
             work = self._elsewhere(submit, call)
         else:
             work = _here(tool.fn, args, kwargs)
+        start = self._recorder.loop.create_task
         spans = self._recorder.spans
-        variables = spans.context_for(self._context.call_id) if spans else None
-        self._task = self._recorder.loop.create_task(work, context=variables)
+        self._task = (
+            spans.context_for(self._context.call_id).run(start, work) if spans else start(work)
+        )
 
     async def _elsewhere(
         self, submit: Callable[[Callable[[], Any]], Future[Any]], call: Callable[[], Any]
@@ -147,9 +157,20 @@ class Execution(Struct, eq=False):
             await asyncio.wait((task,), timeout=timeout)
         if task.done():
             return _result(task)
-        task.cancel()
+        # Whatever the tool returns from here on is no result, even if the run is cancelled now.
+        self._note(timed_out(timeout, was_stopped=False))
+        self._is_overdue = task.cancel()
         await _let_clean_up([task])
         return timed_out(timeout, was_stopped=not self._unfinished())
+
+    async def _is_within_rate(self) -> bool:
+        try:
+            if self._tool.rate:
+                async with asyncio.timeout(shortest(MAX_QUEUE_SECONDS, self._time_left())):
+                    await self._tool.rate.wait()
+        except TimeoutError:
+            return False
+        return True
 
     def _note(self, outcome: Outcome) -> Outcome:
         if isinstance(outcome, Failed):
@@ -186,12 +207,12 @@ def shortest(first: float | None, second: float | None) -> float | None:
 
 def _unspoilt(values: dict[str, Any]) -> dict[str, Any]:
     """A failed attempt may have changed its arguments. A sentinel among them keeps its identity."""
-    return {
-        name: deepcopy(value)
-        if isinstance(value, list | dict | set | tuple | BaseModel) or is_dataclass(value)
-        else value
-        for name, value in values.items()
-    }
+    copies = values.copy()
+    for name, value in values.items():
+        if isinstance(value, list | dict | set | tuple | BaseModel) or is_dataclass(value):
+            with suppress(Exception):  # One that holds a lock, say, is shared by the attempts.
+                copies[name] = deepcopy(value)
+    return copies
 
 
 async def _here(fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Outcome:

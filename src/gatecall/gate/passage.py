@@ -18,7 +18,8 @@ from gatecall.tools.tool import Tool
 
 
 class Passage(Struct, eq=False):
-    """
+    """What the gate's steps hand on to each other.
+
     Attributes:
         checked: The call as the user's code sees it: the policy, the approver and the tool.
         verdict: Set for a read that was judged while its reply was streaming.

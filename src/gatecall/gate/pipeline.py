@@ -84,26 +84,28 @@ class Pipeline:
             yield from [batch] if together else ([call] for call in batch)
 
     def _groups(self, batch: list[Passage]) -> Iterator[list[Passage]]:
-        """A call that may have to wait goes at its own pace. The others share one commit."""
+        """A call that may have to wait goes at its own pace. The rest of a batch go as one."""
         for alone, group in groupby(batch, self._may_wait):
             passages = list(group)
             yield from ([passage] for passage in passages) if alone else [passages]
 
     async def _pass(self, group: list[Passage], setback: Call | None) -> None:
+        started = []
         try:
-            started = [
-                self._start(passage)
-                for passage in group
-                if await self.admission.admit(passage, setback)
-            ]
+            for passage in group:
+                if await self.admission.admit(passage, setback):
+                    self._record_start(passage)  # Now, so that the budget counts it for the next.
+                    started.append(passage)
             if started:
                 await self._commit_starts(started)
                 await self._execute(started)
         finally:
             for passage in group:
                 passage.release_slot()
+        if not started and not group[0].call.is_open:
+            await self._save()  # It may hold a person's answer.
 
-    def _start(self, passage: Passage) -> Passage:
+    def _record_start(self, passage: Passage) -> None:
         tool, checked = passage.tool, passage.checked
         self._recorder.record(
             CallStarted(
@@ -116,7 +118,6 @@ class Pipeline:
                 at=passage.execution.began or time(),
             )
         )
-        return passage
 
     async def _commit_starts(self, started: list[Passage]) -> None:
         try:
@@ -124,41 +125,50 @@ class Pipeline:
             await self._recorder.commit()
         except BaseException:
             for passage in started:
-                text = "Not run: the run ended just before this call."
-                self.admission.close(passage.call, "skipped", text)
+                if passage.execution.began:
+                    passage.execution.launch()
+                    passage.execution.cancel()
+                    self._finish(passage, passage.execution.outcome or interrupted())
+                else:
+                    text = "Not run: the run ended just before this call."
+                    self.admission.close(passage.call, "skipped", text)
             raise
 
     async def _execute(self, started: list[Passage]) -> None:
         if self._rules.stand_in:
-            started = [passage for passage in started if not self._is_replayed(passage)]
+            started = [passage for passage in started if not self._serve_from_record(passage)]
         if len(started) == 1 and isinstance(agent := started[0].tool.fn, Delegate):
             return await self._delegate(started[0], agent)
         try:
             for passage in started:
                 passage.execution.launch()
             await asyncio.sleep(0)  # Many tools are done by then, and need no timer.
-            slow = []
-            for passage in started:
-                if returned := passage.execution.returned():
-                    self._finish(passage, returned)
-                else:
-                    slow.append(passage)
-            work = [self._see_through(passage) for passage in slow]
-            await _together([*work, self._save()] if len(slow) < len(started) else work)
-        except BaseException:
-            await self._interrupt([passage for passage in started if passage.call.is_open])
+            await self._collect(started)
+        except GeneratorExit:  # The event loop is gone, so nothing can be stopped or waited for.
             raise
+        except BaseException:
+            await interrupt(passage.execution for passage in started if passage.call.is_open)
+            raise
+        finally:
+            for passage in started:
+                if passage.call.is_open:
+                    self._finish(passage, passage.execution.outcome or interrupted())
+
+    async def _collect(self, launched: list[Passage]) -> None:
+        slow = []
+        for passage in launched:
+            if result := passage.execution.result():
+                self._finish(passage, result)
+            else:
+                slow.append(passage)
+        work = [self._see_through(passage) for passage in slow]
+        has_results = len(slow) < len(launched)
+        # Saved beside the waits, because a stream's reader that pauses must not delay a timeout.
+        await _together([*work, self._save()] if has_results else work)
 
     async def _see_through(self, passage: Passage) -> None:
-        self._finish(passage, await passage.execution.end())
+        self._finish(passage, await passage.execution.wait())
         await self._save()
-
-    async def _interrupt(self, running: list[Passage]) -> None:
-        try:
-            await interrupt([passage.execution for passage in running])
-        finally:
-            for passage in running:
-                self._finish(passage, passage.execution.outcome or interrupted())
 
     async def _delegate(self, passage: Passage, agent: Delegate) -> None:
         call, task = passage.call, passage.checked.arguments["task"]
@@ -170,9 +180,10 @@ class Pipeline:
             raise
         if outcome:
             self._finish(passage, outcome)
+        passage.release_slot()
         await self._save()
 
-    def _is_replayed(self, passage: Passage) -> bool:
+    def _serve_from_record(self, passage: Passage) -> bool:
         stand_in, is_agent = self._rules.stand_in, isinstance(passage.tool.fn, Delegate)
         if recorded := stand_in and stand_in(passage.checked, is_agent):
             self._recorder.record(recorded)

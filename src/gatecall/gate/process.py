@@ -59,7 +59,8 @@ async def in_process(
 async def _within(seconds: float | None, step: Callable[[], Outcome]) -> Outcome:
     job = in_thread(partial(contextvars.copy_context().run, step))
     try:
-        return await asyncio.wait_for(asyncio.wrap_future(job), seconds)
+        async with asyncio.timeout(seconds):  # Python 3.11's wait_for can lose a cancellation.
+            return await asyncio.wrap_future(job)
     except TimeoutError:
         return timed_out(seconds, was_stopped=True)
 

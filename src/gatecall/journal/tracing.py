@@ -2,7 +2,7 @@
 
 The span of a run or a request is current from the event that starts it to the one that ends it,
 which the same task records. Calls overlap in that task, so a call's span is current only in its
-tool. Either way, whatever a tool or an HTTP client traces nests under the right span.
+tool. A read that begins while its reply is streaming has no span yet, and nests under the request.
 """
 
 import contextvars
