@@ -46,7 +46,9 @@ class Desk:
             capture_output=True,
             timeout=60,
         )
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        done.stdout, done.stderr = (
+            raw.decode().replace(os.linesep, "\n") for raw in (done.stdout, done.stderr)
+        )
         assert "Traceback" not in done.stderr
         assert "Warning" not in done.stderr
         return done

@@ -3,15 +3,17 @@
 python -m tests.journal.bank JOURNAL FOLDER start|resume [TOOL_TO_DIE_IN]
 """
 
-import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from gatecall import Agent, Context, tool
 from gatecall.state.messages import ModelMessage
 from gatecall.testing import Reply, call
+
+KILLED = 15 if sys.platform == "win32" else -9  # The exit status after `die`.
 
 
 class Teller:
@@ -29,7 +31,7 @@ class Teller:
 
 
 def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+    psutil.Process().kill()
 
 
 def bank(location, folder, die_in=None, *, step=lambda: None, **options):

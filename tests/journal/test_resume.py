@@ -10,7 +10,7 @@ import pytest
 
 from gatecall import Agent, Image, Journal, JournalError, RunBusy, events, tool
 from gatecall.testing import ScriptedModel, call
-from tests.journal.bank import bank, in_process, ledger
+from tests.journal.bank import KILLED, bank, in_process, ledger
 from tests.scripts import agent_for, assert_calls_are_paired, play, statuses
 
 
@@ -19,7 +19,7 @@ def counts(folder):
 
 
 def crashed_in(name, location, folder):
-    assert in_process(location, folder, "start", name) == -9
+    assert in_process(location, folder, "start", name) == KILLED
     return Journal(location).runs()[0]
 
 
@@ -46,7 +46,7 @@ def test_an_approval_is_spent_by_a_crash_and_a_rerun_keeps_the_key(location, tmp
     agent = bank(location, tmp_path)
     run = agent.run("go")
     run.approve(run.pending[0].id)
-    assert in_process(location, tmp_path, "resume", "wire") == -9
+    assert in_process(location, tmp_path, "resume", "wire") == KILLED
     assert (agent.resume(run).status, counts(tmp_path)["wire"]) == ("waiting", 1)
     run.approve(run.pending[0].id)
     assert (agent.resume(run).status, run.pending) == ("done", [])

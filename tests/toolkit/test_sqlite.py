@@ -1,4 +1,5 @@
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -9,7 +10,7 @@ from gatecall.toolkit import sqlite
 
 @pytest.fixture
 def path(tmp_path):
-    path = tmp_path / "shop #1?.db"
+    path = tmp_path / ("shop #1%.db" if sys.platform == "win32" else "shop #1?.db")
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(
             "CREATE TABLE t(n, note); INSERT INTO t VALUES (1, 'drop'), (2, x'ff'), (3, NULL);"

@@ -11,6 +11,8 @@ import threading
 import time
 from contextlib import suppress
 
+assert sys.platform != "win32"
+
 _PR_SET_CHILD_SUBREAPER = 36
 _WATCH_SECONDS = 0.25
 _GRACE_SECONDS = 1

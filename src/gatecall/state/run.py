@@ -223,7 +223,7 @@ def busy(run_id: str) -> RunBusy:
 def person(name: str | None = None) -> str:
     try:
         return text_or_blank(name or getpass.getuser())
-    except (KeyError, OSError):  # A container's user may have no name.
+    except (ImportError, KeyError, OSError):  # A container's user may have no name.
         return "unnamed user"
 
 
