@@ -144,6 +144,12 @@ def test_piped_input_in_another_encoding_names_the_cause(desk):
     assert (done.returncode, "not UTF-8" in done.stderr) == (2, True)
 
 
+def test_a_character_that_draws_nothing_is_spelt_out_in_a_call_that_waits(desk):
+    desk.write("policy.toml", '[[rule]]\ntool = "echo"\naction = "ask"')
+    desk.model_says(call("echo", text="a\u3164b"))
+    assert '"a\\u3164b"' in desk.run("run", "go", *SHOP, "--policy", "policy.toml").stderr
+
+
 def test_chat_keeps_the_conversation(desk):
     desk.model_says("Hello.", call("echo", text="a"), "Bye.")
     done = desk.run("chat", *SHOP, stdin=b"hi\n\nagain\n/exit\nunread\n")

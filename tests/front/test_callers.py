@@ -239,8 +239,9 @@ def test_abandoned_streams_and_forks_end_quietly(tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
 
 
-def test_calls_usage_and_events_go_into_a_web_response_as_they_are():
-    run = play([tool(lambda: Image(b"\xff"), name="look")], call("look"))
+def test_calls_usage_events_and_listings_go_into_a_web_response_as_they_are(tmp_path):
+    run = play([tool(lambda: Image(b"\xff"), name="look")], call("look"), journal=tmp_path / "j")
+    assert dataclasses.asdict(run.journal.listings()[0])["status"] == "done"
     body = json.loads(json.dumps([dataclasses.asdict(run.calls[0]), dict(run.usage)]))
     assert (body[0]["status"], body[1]["rounds"]) == ("ok", 2)
     finished = json.loads(json.dumps([dict(event) for event in run.events]))[4]

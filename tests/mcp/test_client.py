@@ -305,7 +305,7 @@ def test_a_servers_stray_output_is_harmless_and_masked(yard, capsys, caplog):
         noise = f"\x1b]0;title\x07\x1b[31m\x9b2J {SECRET}"
         assert only_call(server, call("say", stdout=noise, stderr=noise)).status == "ok"
     eventually(lambda: sys.stderr.getvalue())
-    assert capsys.readouterr().err == "[yard] \\x1b]0;title\\x07\\x9b2J ***\n"
+    assert capsys.readouterr().err == "[yard] \\u001b]0;title\\u0007\\u009b2J ***\n"
     assert SECRET not in caplog.text
 
 

@@ -13,7 +13,7 @@ from gatecall.cli.progress import ask_person
 from gatecall.cli.terminal import Mistake, has_person, mistakes
 from gatecall.front.agent import Agent
 from gatecall.front.waking import is_served
-from gatecall.gate.outcome import mask
+from gatecall.gate.masking import mask
 from gatecall.gate.rules import Rules
 from gatecall.journal.journal import Journal
 from gatecall.models.model import Model

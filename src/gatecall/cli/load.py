@@ -12,7 +12,7 @@ from typing import Any
 
 from gatecall.cli.terminal import Mistake
 from gatecall.front.agent import Agent
-from gatecall.gate.outcome import mask
+from gatecall.gate.masking import mask
 from gatecall.tools.schema import suggest
 from gatecall.tools.tool import Tool
 

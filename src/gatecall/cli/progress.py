@@ -13,6 +13,7 @@ from gatecall.state import events
 from gatecall.state.call import Call
 from gatecall.state.run import Run
 from gatecall.state.text import as_text
+from gatecall.state.visible import exact_json
 
 _COLOURS = {"ok": "green", "skipped": "yellow", "unknown": "magenta"}
 
@@ -48,11 +49,6 @@ def describe_pending(call: Call) -> str:
     state = "may or may not have happened" if call.status == "unknown" else "needs approval"
     why = one_line(call.reason or "") if call.status != "unknown" else ""
     return f"{call.name} {exact_json(call.arguments)} {state}. {why}".strip()
-
-
-def exact_json(value: Any, indent: int | None = None) -> str:
-    text = json.dumps(value, indent=indent, ensure_ascii=False)
-    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
 
 
 class Progress:

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -11,7 +12,7 @@ import click
 import msgspec
 
 from gatecall.cli.journals import next_steps, open_journal
-from gatecall.cli.progress import describe_pending, exact_json, summary
+from gatecall.cli.progress import describe_pending, summary
 from gatecall.cli.terminal import Mistake, mistakes, note, one_line, write
 from gatecall.front.waking import wake
 from gatecall.journal.journal import Journal, Listing
@@ -19,6 +20,7 @@ from gatecall.state import events
 from gatecall.state.call import Call
 from gatecall.state.prices import cost
 from gatecall.state.run import Run
+from gatecall.state.visible import exact_json
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _SHOWN_CHARACTERS = 2000
@@ -28,7 +30,7 @@ def list_runs(journal: str | None, status: Any, search: str, limit: int, as_json
     opened = open_journal(journal)
     listings = opened.listings(status=status, search=search, limit=limit)
     if as_json:
-        click.echo(json.dumps([listing._asdict() for listing in listings], indent=2))
+        click.echo(json.dumps([asdict(listing) for listing in listings], indent=2))
         return
     if not listings:
         note(f"No runs to show in {opened.name}.")

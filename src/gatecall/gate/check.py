@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gatecall.gate.outcome import failed, mask
+from gatecall.gate.masking import mask
+from gatecall.gate.outcome import failed
 from gatecall.state.arguments import Arguments, parse_arguments
 from gatecall.state.call import Call
 from gatecall.state.values import Reply

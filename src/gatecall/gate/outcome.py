@@ -1,18 +1,16 @@
 """What became of one attempt at a tool, in words for the model and for the developer."""
 
 import inspect
-import json
-import os
 import re
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gatecall.gate.masking import mask
 from gatecall.state.errors import ToolError
 from gatecall.state.text import as_text, encodable
 from gatecall.state.values import Image, ToolSpec
@@ -27,11 +25,6 @@ _LOST_CONTACT = re.compile(
     "(ChunkedEncoding|ClientPayload|Connect|Connection|Network|Protocol|Transport)(Error|Exception)"
 )
 _GATEWAY_LOST_CONTACT = (408, 502, 504, 524)
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(PASS|AUTH|DSN)$|_PWD")
-_URL_CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/:@]{0,100}:(?!\d+/)\S{1,500}|[^\s/]{1,500})(?=@)")
-_URL_SECRET = re.compile(
-    r"(?i)([?&][\w-]{0,30}(?:key|token|secret|password|sig\w{0,6})=)[^\s&'\"]+"
-)
 
 
 class Returned(Struct, frozen=True, gc=False):
@@ -133,21 +126,6 @@ def timed_out(seconds: float | None, *, was_stopped: bool) -> Failed:
     return Failed(
         text, f"TimeoutError: {text}", uncertain=True, retryable=True, kind="TimeoutError"
     )
-
-
-def mask(text: str) -> str:
-    """Hide URL credentials, and the values of environment variables that are named as secrets."""
-    secrets = [
-        v for name, v in os.environ.items() if len(v) >= 6 and _SECRET_NAME.search(name.upper())
-    ]
-    spellings = {
-        each
-        for v in secrets
-        for each in (v, repr(v)[1:-1], json.dumps(v)[1:-1], quote(v, safe="", errors="replace"))
-    }
-    for secret in sorted(spellings, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return _URL_SECRET.sub(r"\1***", _URL_CREDENTIALS.sub("***", text))
 
 
 def _lost_contact(error: BaseException) -> bool:

@@ -4,8 +4,9 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import msgspec
 
@@ -20,7 +21,8 @@ from gatecall.state.values import RunStatus
 _DECISION_SECONDS = 2  # The longest that recording a decision should hold a run.
 
 
-class Listing(NamedTuple):
+@dataclass(frozen=True)
+class Listing:
     """A run in brief. `usd` is None while it runs, and `prompt` is its first 500 characters."""
 
     id: str
@@ -85,7 +87,7 @@ class Journal:
         }
         used = {clause: value for clause, value in filters.items() if value}
         rows = self._select(
-            f"SELECT {', '.join(Listing._fields)} FROM gatecall_runs "
+            f"SELECT {', '.join(Listing.__annotations__)} FROM gatecall_runs "
             f"WHERE {' AND '.join(used) or 'true'} ORDER BY started DESC LIMIT ? OFFSET ?",
             [*used.values(), 2**62 if limit is None else limit, offset],
         )

@@ -1,16 +1,14 @@
 """How a person is asked about a client's call: in a form, or by way of the model."""
 
-import json
-import re
 from collections.abc import Callable
 from typing import Any
 
 from mcp import types
 
-from gatecall.mcp.secrets import printable
 from gatecall.mcp.served import HOLD_HOURS
 from gatecall.state.call import Call
 from gatecall.state.run import Run
+from gatecall.state.visible import exact_json, visible
 
 # Spells out a gatecall command for this run, with whatever names its journal.
 Command = Callable[[str, Run[Any]], str]
@@ -21,18 +19,12 @@ _FORM = {
     "properties": {"approve": {"type": "boolean", "title": "Run it", "default": False}},
     "required": ["approve"],
 }
-# Python counts these as printable, yet they draw nothing: fillers and variation selectors.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    "\U000e0100-\U000e01ef]"
-)
 
 
 def form(call: Call) -> types.ElicitRequestFormParams:
     """The arguments are shown whole and escaped, so that nothing hides in them."""
-    arguments = json.dumps(call.validated, indent=2, ensure_ascii=False).split("\n")
-    lines = [f"{call.name} needs your approval. {call.reason}", *arguments]
-    message = _BLANK.sub(lambda blank: json.dumps(blank[0])[1:-1], "\n".join(map(printable, lines)))
+    question = visible(f"{call.name} needs your approval. {call.reason}")
+    message = f"{question}\n{exact_json(call.validated, indent=2)}"
     return types.ElicitRequestFormParams(message=message, requested_schema=_FORM)
 
 

@@ -19,8 +19,8 @@ from gatecall.mcp.content import options_from, returned_from
 from gatecall.mcp.endpoint import Endpoint
 from gatecall.mcp.link import Link
 from gatecall.mcp.program import Program
-from gatecall.mcp.secrets import printable
 from gatecall.state.values import ToolSpec
+from gatecall.state.visible import visible
 from gatecall.tools.context import Context
 from gatecall.tools.parameters import SchemaParameters
 from gatecall.tools.schema import suggest
@@ -144,7 +144,7 @@ class MCP(Source):
             remote = Remote(self, listed)
             parameters = SchemaParameters(name, listed.input_schema, remote)
         except (ValueError, RecursionError) as error:
-            why = printable(str(error)[:300])
+            why = visible(str(error)[:300])
             logger.warning("The MCP server %s: %r is left out. %s", self.name, name, why)
             return None
         description = self._server.secrets.out_of_result(listed.description or listed.title or "")

@@ -20,8 +20,8 @@ from gatecall.mcp import background
 from gatecall.mcp.content import fold_structured
 from gatecall.mcp.endpoint import Endpoint, Rejected
 from gatecall.mcp.program import Program
-from gatecall.mcp.secrets import printable
 from gatecall.state.errors import ToolError
+from gatecall.state.visible import visible
 
 _MAX_PAGES = 1000
 _LAST_WORDS_SECONDS = 0.5
@@ -185,7 +185,7 @@ class Link:
         text = str(error)
         if isinstance(error, httpx2.TransportError) or not text:
             text = f"{type(error).__name__}: {text}".removesuffix(": ")
-        text = printable(" ".join(self._server.secrets.out_of_error(text)[:2000].split()))
+        text = visible(" ".join(self._server.secrets.out_of_error(text)[:2000].split()))
         return f"{text.rstrip('.')}."
 
 

@@ -15,7 +15,8 @@ import anyio
 import psutil
 from mcp import StdioServerParameters, stdio_client
 
-from gatecall.mcp.secrets import Secrets, printable
+from gatecall.mcp.secrets import Secrets
+from gatecall.state.visible import visible
 
 _LAUNCHER = re.compile(r"bunx?|cmd|c|deno|dlx|docker|env|node|npx|pipx|pnpm|python[\d.]*|run|uvx?")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -87,7 +88,7 @@ class Program:
     def _relay(self, descriptor: int, name: str, on_exit: Callable[[], object]) -> None:
         with os.fdopen(descriptor, encoding="utf-8", errors="replace") as pipe:
             while line := pipe.readline(_LONGEST_LINE):
-                if said := printable(self.secrets.out_of_error(_COLOUR.sub("", line).rstrip())):
+                if said := visible(self.secrets.out_of_error(_COLOUR.sub("", line).rstrip())):
                     self.last_words = said
                     # With nowhere to show it, the pipe must still be emptied.
                     with suppress(OSError, ValueError, AttributeError):

@@ -1,11 +1,9 @@
 """What a server was given in `env` or `headers` does not come back out in what it says."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
-from urllib.parse import quote
 
-from gatecall.gate.outcome import mask
+from gatecall.gate.masking import mask, spellings, without
 
 _SECRET_NAME = re.compile("(?i)auth|cookie|credential|dsn|key|pass|secret|token")
 _SHORTEST = 6
@@ -20,35 +18,17 @@ class Secrets:
         self._in_results = _spellings(named, _SHORTEST_IN_RESULTS)
 
     def out_of_error(self, text: str) -> str:
-        return mask(_without(self._in_errors, text))
+        return mask(without(self._in_errors, text))
 
     def out_of_result(self, text: str) -> str:
-        return _without(self._in_results, text)
-
-
-def printable(text: str) -> str:
-    """One line, with nothing in it that a terminal would act on or that a person cannot see."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        return without(self._in_results, text)
 
 
 def _spellings(values: Iterable[str], shortest: int) -> list[str]:
-    """Whole, line by line, and without a scheme such as "Bearer"; the longest first."""
+    """Whole, line by line, and without a scheme such as "Bearer"."""
     parts = {
         part.strip()
         for value in values
         for part in (value, *value.splitlines(), re.sub("^[A-Za-z]+ ", "", value))
     }
-    spellings = {each for part in parts if len(part) >= shortest for each in _escapes(part)}
-    return sorted(spellings, key=len, reverse=True)
-
-
-def _escapes(text: str) -> tuple[str, ...]:
-    """As it is, and as Python, JSON and a URL would quote it."""
-    quoted = (repr(text), json.dumps(text), json.dumps(text, ensure_ascii=False))
-    return text, *(each[1:-1] for each in quoted), quote(text, safe="", errors="replace")
-
-
-def _without(secrets: list[str], text: str) -> str:
-    for secret in secrets:
-        text = text.replace(secret, "***")
-    return text
+    return spellings(part for part in parts if len(part) >= shortest)

@@ -15,11 +15,11 @@ from gatecall.journal.recorder import Caller
 from gatecall.mcp import asking
 from gatecall.mcp.client import Remote
 from gatecall.mcp.content import annotations_of, result_of
-from gatecall.mcp.secrets import printable
 from gatecall.mcp.served import Request, Served, questions
 from gatecall.state.errors import JournalError, RunBusy
 from gatecall.state.events import CallProgress, Event, Signal
 from gatecall.state.run import Run
+from gatecall.state.visible import visible
 from gatecall.tools.tool import Tool
 
 Asked = ServerRequestContext[Any]
@@ -102,7 +102,7 @@ def _listing(tool: Tool) -> types.Tool:
 
 def _client_name(ctx: Asked) -> str:
     params = ctx.session.client_params
-    return printable(params.client_info.name[:40]) if params else "a client"
+    return visible(params.client_info.name[:40]) if params else "a client"
 
 
 def _shows_forms(ctx: Asked) -> bool:

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from gatecall.state import events
 from gatecall.state.values import ToolSpec
-from gatecall.viewer.exact import exact_json, schema_json
+from gatecall.state.visible import exact_json
+from gatecall.viewer.exact import schema_json
 from gatecall.viewer.story import CallStory, Story
 
 Json = dict[str, Any]
@@ -55,7 +56,7 @@ def raw_arguments(story: Story, of: CallStory) -> Json:
 def validated_arguments(story: Story, of: CallStory) -> Json:
     label = "Arguments, validated"
     if of.call.validated is not None:
-        return block(story, label, exact_json(of.call.validated))
+        return block(story, label, exact_json(of.call.validated, indent=2))
     if of.call.status == "invalid":
         return remark(label, "None: the call failed validation.")
     return remark(label, "Not recorded. They are kept once a call starts or is put to a person.")

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from gatecall.front import waking
 from gatecall.front.agent import Agent
-from gatecall.gate.outcome import mask
+from gatecall.gate.masking import mask
 from gatecall.journal.journal import Journal
 from gatecall.state import closing
 from gatecall.state.errors import BudgetExceeded, ModelError

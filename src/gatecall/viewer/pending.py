@@ -6,8 +6,9 @@ from typing import Any
 from gatecall.state.call import Call
 from gatecall.state.events import Delegated
 from gatecall.state.run import Run
+from gatecall.state.visible import exact_json
 from gatecall.viewer.blocks import Json
-from gatecall.viewer.exact import exact_json, has_hidden
+from gatecall.viewer.exact import has_hidden
 
 _PROMPT_CHARACTERS = 300
 
@@ -43,7 +44,7 @@ def _question(run: Run[Any], call: Call) -> Json:
         "status": call.status,
         "is_open": call.is_open,
         "reason": call.reason if call.is_open else call.error or call.result,
-        "arguments": exact_json(arguments),
+        "arguments": exact_json(arguments, indent=2),
         "has_hidden": has_hidden(arguments),
         "idempotency_key": call.idempotency_key,
     }

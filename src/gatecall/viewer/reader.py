@@ -45,7 +45,7 @@ class Reader:
             listings = listed()  # One that has just ended is not held either, but has changed.
         return {
             "runs": [
-                each._asdict() | ({"status": "abandoned"} if each in unheld else {})
+                vars(each) | ({"status": "abandoned"} if each in unheld else {})
                 for each in listings[:PAGE_RUNS]
             ],
             "has_more": len(listings) > PAGE_RUNS,
