@@ -4,7 +4,7 @@ import pytest
 
 from gatecall.models.local.smollm.draft import Piece
 from gatecall.models.local.smollm.grounding import Basis, Evidence
-from gatecall.models.local.smollm.wording import mentioned
+from gatecall.models.local.smollm.wording import answers_with_an_action, mentioned
 from gatecall.state.values import ToolSpec
 
 TOOL = ToolSpec("book_berth", "Book a berth.", {})
@@ -49,3 +49,38 @@ def test_a_switch_or_choice_that_the_question_names_is_not_left_out():
     }
     question = "An outer berth with shore power"
     assert mentioned({"properties": properties}, question) == ["shore_power", "side"]
+
+
+def test_a_switch_is_named_without_its_verb_and_a_choice_may_be_in_a_description():
+    properties = {
+        "include_tides": {"type": "boolean"},
+        "include_wind": {"type": "boolean"},
+        "extras": {"type": "boolean", "description": "If true, add depth, width and fees."},
+        "unit": {"type": "string", "description": "Either 'feet' or 'metres'."},
+        "rig": {"type": "string", "description": "Such as 'sloop'."},
+    }
+    question = "Include the tides, and the depth and width in feet, with fees"
+    assert mentioned({"properties": properties}, question) == ["include_tides", "extras", "unit"]
+
+
+@pytest.mark.parametrize(
+    ("port", "expected"), [("New Haven", Basis.QUOTED), ("the news port", Basis.DOUBTFUL)]
+)
+def test_a_proper_name_is_not_taken_for_what_a_lookup_would_find(port, expected):
+    text = json.dumps({"port": port})
+    evidence = Evidence(f"Book {port}", "", [TOOL, ToolSpec("get_news", "", {})])
+    judged = evidence.judge(TOOL, {"port": port}, Piece(text, [1] * len(text), False, ""))
+    assert judged == {"port": expected}
+
+
+@pytest.mark.parametrize(
+    ("question", "is_off"),
+    [
+        ("Who founded Bergen?", True),
+        ("What about a berth in Bergen?", False),
+        ("Where is Bergen? Get me a place there.", False),
+        ("I need a place in Bergen", False),
+    ],
+)
+def test_a_question_of_fact_is_no_call_for_an_unrelated_action(question, is_off):
+    assert answers_with_an_action(TOOL, question) is is_off

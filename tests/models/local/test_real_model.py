@@ -77,3 +77,11 @@ def test_an_answer_of_a_given_type_comes_from_the_result():
 
     run = librarian(output=Stock).run("How many copies of Dune are there?")
     assert run.output == Stock("Dune", 14)
+
+
+def test_a_question_that_no_tool_fits_sets_off_no_action():
+    def set_light(room: str, on: bool):
+        """Turn a room's light on or off."""
+
+    run = Agent("local", [set_light]).run("What is the capital of Peru?")
+    assert (run.calls, "Lima" in run.output) == ([], True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import pytest
+from msgspec.structs import replace
 
 from gatecall import Agent, Model, ModelError
 from gatecall.models.local import LocalModel
@@ -44,6 +45,12 @@ def test_offering_tools_forces_no_call(talker):
 def test_arguments_are_held_to_the_schema(caller):
     reply = ask(LocalModel(caller), "The tide in the west?", [TIDE])
     assert [(call.name, call.arguments) for call in reply.calls] == [("tide", {"port": "west"})]
+
+
+def test_a_model_that_spells_no_offered_name_gets_the_tool_that_the_question_names(caller):
+    tools = [replace(TIDE, name=name, description="") for name in ("zz_wind", "zz_tide")]
+    reply = ask(LocalModel(caller, tool_choice="required"), "The tide in the west?", tools)
+    assert [call.name for call in reply.calls] == ["zz_tide"]
 
 
 def test_tool_choice_none_makes_no_call(caller):

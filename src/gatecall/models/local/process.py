@@ -97,6 +97,8 @@ def _spawn() -> "subprocess.Popen[bytes]":
     environment = {
         # Threads that spin while they wait starve each other when the cores are busy.
         "GOMP_SPINCOUNT": "2000",
+        # Clearing the context's memory is most of the time to load, and quicker in huge pages.
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
         "HF_HUB_VERBOSITY": "error",
         **os.environ,
         "HF_HUB_DISABLE_TELEMETRY": "1",

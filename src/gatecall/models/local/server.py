@@ -47,8 +47,15 @@ def _load(path: Path, settings: dict[str, Any]) -> Any:
 
         import xllamacpp  # type: ignore[import-untyped]
 
+        params = _configure(xllamacpp.CommonParams(), path, settings)
+        kinds = xllamacpp.ggml_backend_dev_type
+        on_host = (kinds.GGML_BACKEND_DEVICE_TYPE_CPU, kinds.GGML_BACKEND_DEVICE_TYPE_ACCEL)
+        if all(device["type"] in on_host for device in xllamacpp.get_device_info()):
+            # Without a GPU there is nothing to fit into one, and plain attention writes faster.
+            params.fit_params = False
+            params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
         try:
-            return xllamacpp.Server(_configure(xllamacpp.CommonParams(), path, settings))
+            return xllamacpp.Server(params)
         except RuntimeError as error:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()

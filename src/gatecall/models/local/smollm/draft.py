@@ -29,14 +29,16 @@ class Piece(NamedTuple):
     stopped_at: str
 
 
+class _Token(NamedTuple):
+    number: int
+    text: str
+    chance: float
+
+
 def json_grammar(schema: dict[str, Any], before: str = "", after: str = "") -> str:
     """JSON that matches the schema, between two expressions of llguidance's grammar language."""
     styled = json.dumps(schema | {"x-guidance": _JSON_STYLE})
     return f"%llguidance {{}}\nstart: {before} value {after}\nvalue: %json {styled}"
-
-
-def choice_grammar(options: list[str]) -> str:
-    return "%llguidance {}\nstart: " + " | ".join(json.dumps(option) for option in options)
 
 
 class Draft:
@@ -45,6 +47,7 @@ class Draft:
         self._engine = engine
         self._prompt = prompt
         self._settings = settings
+        self._likely: dict[tuple[int, ...], list[_Token]] = {}
 
     async def write(
         self,
@@ -52,15 +55,14 @@ class Draft:
         *,
         grammar: str = "",
         stop: Sequence[str] = (),
-        limit: int | None = None,
         emit: Emit | None = None,
     ) -> Piece:
-        """Continue the reply from `start`, for `limit` tokens or all that the reply has left."""
+        """Continue the reply from `start`, for as many tokens as it has left."""
         body = {
             "prompt": self._prompt + start,
             "grammar": grammar,
             "stop": stop,
-            "n_predict": limit or max(1, self._settings.max_tokens - self.output_tokens),
+            "n_predict": max(1, self._settings.max_tokens - self.output_tokens),
             "temperature": self._settings.temperature,
             "n_probs": 1 if grammar else 0,
         }
@@ -79,26 +81,34 @@ class Draft:
 
     async def chance(self, this: str, other: str) -> float:
         """How likely the reply is to start as `this` rather than `other`, where the two part."""
-        ours = [number for number, _ in await self._engine.tokenize(self._prompt + this)]
-        theirs = [number for number, _ in await self._engine.tokenize(self._prompt + other)]
+        ours, theirs = [await self._numbers(self._prompt + text) for text in (this, other)]
         fork = next(at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
-        likely = await self._next(ours[:fork], "id")
+        likely = {token.number: token.chance for token in await self._next(ours[:fork])}
         wanted, rival = likely.get(ours[fork], 0.0), likely.get(theirs[fork], 0.0)
         return wanted / (wanted + rival) if wanted else 0.0
 
-    async def next_words(self, aside: str) -> dict[str, float]:
-        """The likeliest words to follow a text that is no part of this prompt."""
-        return await self._next(aside, "token")
+    async def next_words(self, start: str = "") -> dict[str, float]:
+        """The likeliest tokens to follow this start of the reply, the best first."""
+        return await self.aside(self._prompt + start)
 
-    async def _next(self, prompt: str | list[int], key: str) -> dict[Any, float]:
-        body = {"prompt": prompt, "n_predict": 1, "n_probs": 40, "temperature": 0}
-        result = await self._engine.ask("/completion", body)
-        self._count(result)
-        return {
-            token[key]: math.exp(token["logprob"])
-            for step in result.get("completion_probabilities", ())
-            for token in step["top_logprobs"]
-        }
+    async def aside(self, text: str) -> dict[str, float]:
+        """The same for a text that is no part of this prompt."""
+        return {token.text: token.chance for token in await self._next(await self._numbers(text))}
+
+    async def _numbers(self, text: str) -> tuple[int, ...]:
+        return tuple(number for number, _ in await self._engine.tokenize(text))
+
+    async def _next(self, prompt: tuple[int, ...]) -> list[_Token]:
+        if prompt not in self._likely:
+            body = {"prompt": prompt, "n_predict": 1, "n_probs": 40, "temperature": 0}
+            result = await self._engine.ask("/completion", body)
+            self._count(result)
+            self._likely[prompt] = [
+                _Token(token["id"], token["token"], math.exp(token["logprob"]))
+                for step in result.get("completion_probabilities", ())
+                for token in step["top_logprobs"]
+            ]
+        return self._likely[prompt]
 
     def _count(self, result: dict[str, Any]) -> None:
         timings = result["timings"]

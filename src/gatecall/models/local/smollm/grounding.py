@@ -81,7 +81,7 @@ class Evidence:
         unknown = [atom for atom in atoms if atom not in self._atoms]
         if _PROSE.fullmatch(kind):
             return Basis.COMPOSED if unknown else Basis.QUOTED
-        if len(atoms) + value.count("_") > 1 and topics(value) & self._findable - subject(tool):
+        if len(atoms) + value.count("_") > 1 and self._describes_a_result(tool, value):
             return Basis.DOUBTFUL  # "Tom's manager" only describes what get_manager would find.
         if not unknown:
             return Basis.QUOTED
@@ -94,6 +94,10 @@ class Evidence:
             # A number that the model worked out in its head is no safer for being sure of it.
             return Basis.COMPOSED if any(a[0].isdigit() for a in unknown) else Basis.INFERRED
         return Basis.DOUBTFUL if len(unknown) < len(atoms) else Basis.INVENTED
+
+    def _describes_a_result(self, tool: ToolSpec, value: str) -> bool:
+        common = re.sub(r"\b[A-Z][a-z]+\b", "", value)  # "New York" is not about get_news.
+        return bool(topics(common) & self._findable - subject(tool))
 
     def _identifier_basis(self, value: str) -> Basis:
         alone = re.compile(rf"(?<![\w-]){re.escape(value)}(?![\w-])")

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from gatecall.models.local.smollm import wording
 from gatecall.models.local.smollm.draft import Draft
 from gatecall.models.local.smollm.grounding import Basis, Evidence
-from gatecall.models.local.smollm.prompts import CHAT, OPEN, WAYS_OUT, for_topic, written
+from gatecall.models.local.smollm.prompts import CHAT, OPEN, WAYS_OUT, for_fit, for_topic, written
 from gatecall.models.local.smollm.turns import Turn
 from gatecall.models.local.smollm.writer import NAME, CutOff, Proposal, Writer
 from gatecall.state.values import ToolCall, ToolSpec
@@ -24,6 +24,11 @@ _GO_ON = 0.03
 # Below this it is not asked again after the results, which would mean reading them twice.
 _SETTLED = 0.003
 _WAY_OUT = 0.2
+# It was trained to call, so a chance of declining as small as these is a real doubt.
+_DOUBT = 0.006
+_DOUBT_OF_RELATED = 0.03
+_MOST_DOUBT = 0.05
+_FITS = 0.36
 _CLEAR_TOPIC = 0.3
 _SIDE_TOPIC = 0.05
 _MAX_LOOKUPS = 2
@@ -56,6 +61,8 @@ class Planner:
         self._tools = {tool.name: tool for tool in tools}
         self._ways_out = [way for way in WAYS_OUT if way.name not in self._tools]
         self._turn = turns[-1]
+        self._is_first_turn = len(turns) == 1
+        self._doubt = 0.0  # The model's chance of declining, where that calls for a second opinion.
         self._plan = Plan()
         # The reply opens with the calls that worked, so the model carries on from them.
         self._done = OPEN + written(r for r in self._turn.results if not r.is_error)
@@ -76,7 +83,8 @@ class Planner:
         return self._plan
 
     async def _begin(self) -> None:
-        if (await self._draft.write(limit=1)).text != OPEN[0]:
+        openings = await self._draft.next_words()
+        if next(iter(openings), "") != OPEN[0]:
             return
         tool = await self._writer.choose(OPEN, list(self._tools.values()))
         leans = {
@@ -87,19 +95,36 @@ class Planner:
         related = wording.subject(tool) & wording.topics(self._turn.question)
         _log.debug("lean %s %s", tool.name, leans)
         if lean < (0.5 if related else _WAY_OUT):
+            doubt = 1 - openings[OPEN[0]]
+            if self._is_first_turn and doubt > (_DOUBT_OF_RELATED if related else _DOUBT):
+                self._doubt = doubt
             await self._pursue(tool, list(self._tools.values()))
-            return
-        if lean < (0.99 if related else 0.9) and wording.only_looks(tool):
+            if self._plan.missing or not self._doubt:
+                return
+        elif lean < (0.99 if related else 0.9) and wording.only_looks(tool):
             await self._take_if_quoted(tool, needs_arguments=not related)
         if not self._plan.calls and leans.get(CHAT.name, 0) < 0.5:
             await self._look_up_topic()
 
+    async def _is_misfit(self, proposal: Proposal) -> bool:
+        """Asks about the question and the tool alone, which is no good if a number ties them."""
+        question = self._turn.question
+        if not self._doubt or wording.numbers(question) & wording.numbers(
+            proposal.call.raw_arguments
+        ):
+            return False
+        likely = await self._draft.aside(for_fit(question, proposal.tool))
+        yes, no = likely.get("Yes", 0), likely.get("No", 0)
+        _log.debug("fit %s %.2f %.2f", proposal.tool.name, yes, no)
+        return yes < (_FITS + min(self._doubt, _MOST_DOUBT)) * (yes + no)
+
     async def _look_up_topic(self) -> None:
         """The model matches tools by their words, so it misses those that a question implies."""
-        likely = await self._draft.next_words(for_topic(self._turn.question))
+        likely = await self._draft.aside(for_topic(self._turn.question))
         if max(likely.values(), default=0) < _CLEAR_TOPIC:
             return
         about = wording.topics(" ".join(word for word, p in likely.items() if p >= _SIDE_TOPIC))
+        about -= wording.topics(self._turn.question)
         lookups = [tool for tool in self._tools.values() if wording.only_looks(tool)]
         if fitting := [tool for tool in lookups if wording.subject(tool) & about]:
             tool = await self._writer.choose(OPEN, fitting)
@@ -157,7 +182,7 @@ class Planner:
         """
         proposal = await self._writer.propose(self._start, tool)
         _log.debug("pursue %s %s", proposal.call, proposal.basis.name)
-        if self._is_unprompted(proposal):
+        if self._is_unprompted(proposal) or await self._is_misfit(proposal):
             if rest := [t for t in rivals if t is not tool]:
                 await self._pursue(await self._writer.choose(self._start, rest))
             return
@@ -202,26 +227,49 @@ class Planner:
 
     async def _take(self, first: Proposal, tools: Sequence[ToolSpec]) -> None:
         """Make this call, and those that the model lists after it as far as they stand alone."""
-        plan, proposal = self._plan, first
-        plan.calls.append(proposal.call)
+        plan, last = self._plan, first
+        plan.calls.append(first.call)
         for _ in range(_MAX_CALLS - 1):
-            if (urge := await self._writer.urge(proposal.written)) < 0.5:
-                plan.settled = urge < _SETTLED
+            if not (proposal := await self._following(last, tools)):
                 return
-            start = proposal.written + ", "
-            tool = await self._writer.choose(start, tools)
-            if tool.name not in self._tools:
-                return
-            proposal = await self._writer.propose(start, tool)
-            _log.debug("then %s %s", proposal.call, proposal.basis.name)
-            if not self._is_new(proposal):
-                return
+            last, tool = proposal, proposal.tool
             if plan.postponed or self._may_depend(proposal, first):
                 if tool.name in plan.postponed:
                     return
                 plan.postponed.append(tool.name)
             else:
                 plan.calls.append(proposal.call)
+
+    async def _following(self, last: Proposal, tools: Sequence[ToolSpec]) -> Proposal | None:
+        """The model's next call. If it stops or repeats itself, one that it overlooked."""
+        start, urge = last.written + ", ", await self._writer.urge(last.written)
+        others = self._overlooked()
+        if urge >= 0.5:
+            tool = await self._writer.choose(start, tools)
+            if tool.name not in self._tools:
+                return None
+            proposal = await self._writer.propose(start, tool)
+            _log.debug("then %s %s", proposal.call, proposal.basis.name)
+            if self._is_new(proposal):
+                return proposal
+            lookups = (t for t in tools if t.name in self._tools and wording.only_looks(t))
+            others = [other for other in lookups if other is not tool]
+        if others:
+            proposal = await self._writer.propose(start, await self._writer.choose(start, others))
+            _log.debug("else %s %s", proposal.call, proposal.basis.name)
+            if self._is_new(proposal) and proposal.basis is Basis.QUOTED:
+                return proposal
+        self._plan.settled = urge < _SETTLED
+        return None
+
+    def _overlooked(self) -> list[ToolSpec]:
+        """Unused lookups whose whole name is in the question, and is not about a used tool."""
+        used = {call.name for call in self._plan.calls} | set(self._plan.postponed)
+        used |= {result.call.name for result in self._turn.results}
+        subjects = (wording.subject(tool) for name, tool in self._tools.items() if name in used)
+        asked, covered = wording.topics(self._turn.question), set[str]().union(*subjects)
+        lookups = filter(wording.only_looks, self._tools.values())
+        return [t for t in lookups if (name := wording.topics(t.name)) - covered and name <= asked]
 
     def _may_depend(self, proposal: Proposal, first: Proposal) -> bool:
         """Whether it guesses, or passes an earlier call's input where its output may belong."""
@@ -232,16 +280,18 @@ class Planner:
         return (proposal.basis < Basis.INFERRED and not as_before) or any(
             value == earlier
             and question.count(str(value)) == 1
-            and (follows_up or (isinstance(value, str) and name not in call.arguments))
+            and (follows_up or (isinstance(value, str) and _differ(name, key)))
             for call in self._plan.calls
             if follows_up or call.name != proposal.call.name
-            for earlier in call.arguments.values()
+            for key, earlier in call.arguments.items()
             for name, value in proposal.call.arguments.items()
         )
 
     def _is_unprompted(self, proposal: Proposal) -> bool:
-        """Whether it is an action of which neither the name nor a value came up at all."""
+        """Whether it is an action that nothing in the conversation calls for."""
         tool = proposal.tool
+        if self._is_first_turn and wording.answers_with_an_action(tool, self._turn.question):
+            return True
         if wording.only_looks(tool) or proposal.basis is Basis.QUOTED:
             return False
         return not self._evidence.touches(tool, proposal.call.arguments)
@@ -256,3 +306,8 @@ class Planner:
             call.name == proposal.call.name and call.arguments == proposal.call.arguments
             for call in made + self._plan.calls
         )
+
+
+def _differ(name: str, other: str) -> bool:
+    """Two parameters' names. "company" means what "company_name" does."""
+    return name != other and (wording.topics(name) ^ wording.topics(other)) - {"nam"} != set()

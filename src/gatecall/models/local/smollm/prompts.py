@@ -64,9 +64,11 @@ def for_calls(turns: list[Turn]) -> str:
 def for_answer(
     instructions: str, tools: Sequence[ToolSpec], turns: list[Turn], missing: str
 ) -> str:
-    system = instructions or "You are a helpful assistant. Keep your answers short."
-    if tools and not turns[-1].results:
-        system += f"\n\nYou can also: {', '.join(t.name.replace('_', ' ') for t in tools)}."
+    system = instructions
+    if not turns[-1].results:  # Results come with their own task.
+        system = system or "You are a helpful assistant. Keep your answers short."
+        if tools:
+            system += f"\n\nYou can also: {', '.join(t.name.replace('_', ' ') for t in tools)}."
     messages = [("system", system)]
     for turn in turns:
         question = turn.question
@@ -84,6 +86,13 @@ def for_answer(
 def for_topic(question: str) -> str:
     """The next word says what the question is about: "weather" for "Do I need an umbrella?"."""
     return f"Question: {question[:300]}\nTo answer this, I need to look up the current"
+
+
+def for_fit(question: str, tool: ToolSpec) -> str:
+    """The next word is Yes or No."""
+    purpose = (tool.description or tool.name).partition("\n")[0][:160]
+    ask = "Is this the right function for the request? Answer Yes or No."
+    return _chat([("user", f"Request: {question[:300]}\nFunction: {purpose}\n{ask}")])
 
 
 def written(results: Iterable[Result]) -> str:

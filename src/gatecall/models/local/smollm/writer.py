@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from gatecall.models.local.smollm.draft import Draft, Piece, choice_grammar, json_grammar
+from gatecall.models.local.smollm import wording
+from gatecall.models.local.smollm.draft import Draft, Piece, json_grammar
 from gatecall.models.local.smollm.grounding import Basis, Evidence
 from gatecall.models.local.smollm.prompts import CLOSE
-from gatecall.models.local.smollm.wording import mentioned
 from gatecall.state.values import ToolCall, ToolSpec
 
 NAME = '{"name": "'
-_NAME_TOKENS = 128
+_SURE_OF_NAME = 0.5
 # With no value to give, the model may write zeros until the reply is full, which takes minutes.
 _ENDLESS = "." + "0" * 24
 
@@ -48,15 +48,30 @@ class Writer:
         self._draft = draft
         self._evidence = evidence
         self._question = question
+        self._asked = wording.topics(question)
 
     async def choose(self, start: str, tools: Sequence[ToolSpec]) -> ToolSpec:
-        if len(tools) == 1:
-            return tools[0]
-        options = [f'{tool.name}",' for tool in tools]
-        grammar = choice_grammar(options)
-        piece = await self._draft.write(start + NAME, grammar=grammar, limit=_NAME_TOKENS)
-        # Only the end of the context can leave a name unfinished, and its arguments then say so.
-        return next(t for t, o in zip(tools, options, strict=True) if o.startswith(piece.text))
+        """Follow the likeliest tokens until one name is left.
+
+        An unsure model takes the first tool listed, so then the question's words decide.
+        """
+        left, spelt, chance = list(tools), "", 1.0
+        while len(left) > 1 or (len(tools) > 1 and self._is_unnamed(left[0], spelt)):
+            for word, likelihood in (await self._draft.next_words(start + NAME + spelt)).items():
+                if word and (fitting := [t for t in left if _starts(t, spelt + word)]):
+                    left, spelt, chance = fitting, spelt + word, chance * likelihood
+                    break
+            else:
+                chance = 0
+                break
+        if chance >= _SURE_OF_NAME:
+            return left[0]
+        return max([left[0], *tools], key=lambda tool: wording.fit(tool, self._question))
+
+    def _is_unnamed(self, tool: ToolSpec, spelt: str) -> bool:
+        """If the question has no word of this name, the model may mean to end it otherwise."""
+        name = wording.topics(tool.name)
+        return len(spelt) < len(tool.name) and bool(name) and name.isdisjoint(self._asked)
 
     async def urge(self, written: str) -> float:
         """How likely the model is to add a call to this list."""
@@ -103,8 +118,12 @@ class Writer:
         return Proposal(tool, call, written, bases.get(weakest, Basis.QUOTED), weakest)
 
 
+def _starts(tool: ToolSpec, text: str) -> bool:
+    return f'{tool.name}", '.startswith(text)
+
+
 def _tightened(schema: dict[str, Any], question: str) -> dict[str, Any]:
-    if named := mentioned(schema, question):
+    if named := wording.mentioned(schema, question):
         schema = schema | {"required": sorted({*schema.get("required", ()), *named})}
     # Left open to other keys than those listed, the model fills a call with its own.
     closing = {"additionalProperties": False} if "properties" in schema else {}
