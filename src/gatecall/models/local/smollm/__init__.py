@@ -12,7 +12,7 @@ from gatecall.models.local.engine import Engine
 from gatecall.models.local.settings import Settings
 from gatecall.models.local.smollm import prompts
 from gatecall.models.local.smollm.draft import Draft, json_grammar
-from gatecall.models.local.smollm.planner import Plan, Planner
+from gatecall.models.local.smollm.planner import Planner
 from gatecall.models.local.smollm.turns import ORIGIN, is_notice, split_turns
 from gatecall.models.request import Emit, Request
 from gatecall.state.values import Reply, Usage
@@ -26,15 +26,16 @@ def recognises(engine: Engine) -> bool:
 async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit | None) -> Reply:
     turns = split_turns(request)
     tools, forced = settings.offered(request), settings.forced(request)
-    plan, drafts, just_read = Plan(), [], 0
+    plan, drafts, just_read = None, [], 0
     if tools and not is_notice(request, turns):
         opening = prompts.opening(request.instructions, tools)
         just_read = await prefixes.prepare(engine, opening)
         drafts.append(Draft(engine, opening + prompts.for_calls(turns), settings))
         plan = await Planner(drafts[0], tools, turns, request.instructions).plan(forced)
-    text, cut_off = "", plan.cut_off
-    if not plan.calls:
-        prompt = prompts.for_answer(request.instructions, tools, turns, plan.missing)
+    text, calls, cut_off = "", tuple(plan.calls if plan else ()), bool(plan and plan.cut_off)
+    if not calls:
+        missing = plan.missing if plan else ""
+        prompt = prompts.for_answer(request.instructions, tools, turns, missing)
         drafts.append(Draft(engine, prompt, settings))
         schema = request.output_schema
         answer = await drafts[-1].write(
@@ -45,7 +46,7 @@ async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit
         text, cut_off = answer.text, answer.cut_off
     return Reply(
         text=text,
-        calls=tuple(plan.calls),
+        calls=calls,
         usage=Usage(
             rounds=1,
             input_tokens=sum(draft.input_tokens for draft in drafts),
@@ -57,5 +58,5 @@ async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit
         stop_detail="length" if cut_off else "",
         model=engine.name,
         origin=ORIGIN,
-        native=json.dumps([plan.postponed, plan.settled]),
+        native=json.dumps([plan.postponed, plan.settled] if plan else [[], False]),
     )

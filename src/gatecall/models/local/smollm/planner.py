@@ -9,20 +9,18 @@ conversation points to.
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from gatecall.models.local.smollm import wording
 from gatecall.models.local.smollm.draft import Draft
 from gatecall.models.local.smollm.grounding import Basis, Evidence
+from gatecall.models.local.smollm.plan import Plan
 from gatecall.models.local.smollm.prompts import CHAT, OPEN, WAYS_OUT, for_fit, for_topic, written
 from gatecall.models.local.smollm.turns import Turn
 from gatecall.models.local.smollm.writer import NAME, CutOff, Proposal, Writer
-from gatecall.state.values import ToolCall, ToolSpec
+from gatecall.state.values import ToolSpec
 
 # The model never trained on going on after a result, so even a slight urge to is telling.
 _GO_ON = 0.03
-# Below this it is not asked again after the results, which would mean reading them twice.
-_SETTLED = 0.003
 _WAY_OUT = 0.2
 # It was trained to call, so a chance of declining as small as these is a real doubt.
 _DOUBT = 0.006
@@ -33,20 +31,8 @@ _CLEAR_TOPIC = 0.3
 _SIDE_TOPIC = 0.05
 _MAX_LOOKUPS = 2
 _MAX_FAILURES = 3
-_MAX_CALLS = 16
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass
-class Plan:
-    """With no calls it is time to answer, or to ask for the `missing` argument."""
-
-    calls: list[ToolCall] = field(default_factory=list)
-    postponed: list[str] = field(default_factory=list)
-    settled: bool = False
-    missing: str = ""
-    cut_off: bool = False
 
 
 class Planner:
@@ -63,7 +49,7 @@ class Planner:
         self._turn = turns[-1]
         self._is_first_turn = len(turns) == 1
         self._doubt = 0.0  # The model's chance of declining, where that calls for a second opinion.
-        self._plan = Plan()
+        self._plan = Plan(self._writer, self._tools, self._turn)
         # The reply opens with the calls that worked, so the model carries on from them.
         self._done = OPEN + written(r for r in self._turn.results if not r.is_error)
         self._start = self._done if self._done == OPEN else self._done + ", "
@@ -72,7 +58,7 @@ class Planner:
         try:
             if forced:
                 tool = await self._writer.choose(self._start, forced)
-                await self._take(await self._writer.propose(self._start, tool), forced)
+                await self._plan.take(await self._writer.propose(self._start, tool), forced)
             elif self._turn.results:
                 await self._go_on()
             else:
@@ -109,9 +95,8 @@ class Planner:
     async def _is_misfit(self, proposal: Proposal) -> bool:
         """Asks about the question and the tool alone, which is no good if a number ties them."""
         question = self._turn.question
-        if not self._doubt or wording.numbers(question) & wording.numbers(
-            proposal.call.raw_arguments
-        ):
+        quoted = wording.numbers(question) & wording.numbers(proposal.call.raw_arguments)
+        if not self._doubt or quoted:
             return False
         likely = await self._draft.aside(for_fit(question, proposal.tool))
         yes, no = likely.get("Yes", 0), likely.get("No", 0)
@@ -133,7 +118,7 @@ class Planner:
     async def _take_if_quoted(self, tool: ToolSpec, *, needs_arguments: bool) -> None:
         proposal = await self._writer.propose(OPEN, tool)
         if proposal.basis is Basis.QUOTED and (proposal.call.arguments or not needs_arguments):
-            await self._take(proposal, list(self._tools.values()))
+            await self._plan.take(proposal, list(self._tools.values()))
 
     async def _go_on(self) -> None:
         turn = self._turn
@@ -150,8 +135,8 @@ class Planner:
         if tool := await self._next_tool():
             proposal = await self._writer.propose(self._start, tool)
             _log.debug("next %s %s", proposal.call, proposal.basis.name)
-            if proposal.basis > Basis.DOUBTFUL and self._is_new(proposal):
-                await self._take(proposal, [tool])
+            if proposal.basis > Basis.DOUBTFUL and self._plan.is_new(proposal):
+                await self._plan.take(proposal, [tool])
 
     async def _next_tool(self) -> ToolSpec | None:
         """A tool that the question names and that has not been used, or one the model leans to."""
@@ -186,7 +171,7 @@ class Planner:
             if rest := [t for t in rivals if t is not tool]:
                 await self._pursue(await self._writer.choose(self._start, rest))
             return
-        stuck = not self._is_new(proposal) and any(
+        stuck = not self._plan.is_new(proposal) and any(
             r.is_error and r.call.name == tool.name for r in self._turn.latest
         )
         if stuck or proposal.basis <= Basis.DOUBTFUL:
@@ -203,8 +188,8 @@ class Planner:
                 and not self._turn.results
             ):
                 self._plan.missing = " ".join(wording.words(proposal.weakest))
-        elif self._is_new(proposal):
-            await self._take(proposal, [*self._tools.values(), *self._ways_out])
+        elif self._plan.is_new(proposal):
+            await self._plan.take(proposal, [*self._tools.values(), *self._ways_out])
 
     async def _find_lookup(self, lacking: Proposal, *, related_only: bool) -> Proposal | None:
         goal = lacking.tool
@@ -220,72 +205,14 @@ class Planner:
             _log.debug("lookup %s %s", proposal.call, proposal.basis.name)
             related = bool(wording.subject(tool) & wanted)
             quotes = proposal.basis is Basis.QUOTED and proposal.call.arguments and not related_only
-            if self._is_new(proposal) and proposal.basis >= Basis.INFERRED and (related or quotes):
+            if (
+                self._plan.is_new(proposal)
+                and proposal.basis >= Basis.INFERRED
+                and (related or quotes)
+            ):
                 return proposal
             others.remove(tool)
         return None
-
-    async def _take(self, first: Proposal, tools: Sequence[ToolSpec]) -> None:
-        """Make this call, and those that the model lists after it as far as they stand alone."""
-        plan, last = self._plan, first
-        plan.calls.append(first.call)
-        for _ in range(_MAX_CALLS - 1):
-            if not (proposal := await self._following(last, tools)):
-                return
-            last, tool = proposal, proposal.tool
-            if plan.postponed or self._may_depend(proposal, first):
-                if tool.name in plan.postponed:
-                    return
-                plan.postponed.append(tool.name)
-            else:
-                plan.calls.append(proposal.call)
-
-    async def _following(self, last: Proposal, tools: Sequence[ToolSpec]) -> Proposal | None:
-        """The model's next call. If it stops or repeats itself, one that it overlooked."""
-        start, urge = last.written + ", ", await self._writer.urge(last.written)
-        others = self._overlooked()
-        if urge >= 0.5:
-            tool = await self._writer.choose(start, tools)
-            if tool.name not in self._tools:
-                return None
-            proposal = await self._writer.propose(start, tool)
-            _log.debug("then %s %s", proposal.call, proposal.basis.name)
-            if self._is_new(proposal):
-                return proposal
-            lookups = (t for t in tools if t.name in self._tools and wording.only_looks(t))
-            others = [other for other in lookups if other is not tool]
-        if others:
-            proposal = await self._writer.propose(start, await self._writer.choose(start, others))
-            _log.debug("else %s %s", proposal.call, proposal.basis.name)
-            if self._is_new(proposal) and proposal.basis is Basis.QUOTED:
-                return proposal
-        self._plan.settled = urge < _SETTLED
-        return None
-
-    def _overlooked(self) -> list[ToolSpec]:
-        """Unused lookups whose whole name is in the question, and is not about a used tool."""
-        used = {call.name for call in self._plan.calls} | set(self._plan.postponed)
-        used |= {result.call.name for result in self._turn.results}
-        subjects = (wording.subject(tool) for name, tool in self._tools.items() if name in used)
-        asked, covered = wording.topics(self._turn.question), set[str]().union(*subjects)
-        lookups = filter(wording.only_looks, self._tools.values())
-        return [t for t in lookups if (name := wording.topics(t.name)) - covered and name <= asked]
-
-    def _may_depend(self, proposal: Proposal, first: Proposal) -> bool:
-        """Whether it guesses, or passes an earlier call's input where its output may belong."""
-        question = self._turn.question
-        follows_up = wording.builds_on_a_result(question)
-        # What the model also composed for the first call, such as a date, is no guess at a result.
-        as_before = (proposal.weakest, proposal.basis) == (first.weakest, first.basis)
-        return (proposal.basis < Basis.INFERRED and not as_before) or any(
-            value == earlier
-            and question.count(str(value)) == 1
-            and (follows_up or (isinstance(value, str) and _differ(name, key)))
-            for call in self._plan.calls
-            if follows_up or call.name != proposal.call.name
-            for key, earlier in call.arguments.items()
-            for name, value in proposal.call.arguments.items()
-        )
 
     def _is_unprompted(self, proposal: Proposal) -> bool:
         """Whether it is an action that nothing in the conversation calls for."""
@@ -299,15 +226,3 @@ class Planner:
     def _may_try(self, tool: ToolSpec) -> bool:
         """A call that the model did not itself put first must be harmless or asked for."""
         return wording.only_looks(tool) or wording.is_asked_for(tool, self._turn.question)
-
-    def _is_new(self, proposal: Proposal) -> bool:
-        made = [ToolCall(r.call.name, r.call.arguments) for r in self._turn.results]
-        return not any(
-            call.name == proposal.call.name and call.arguments == proposal.call.arguments
-            for call in made + self._plan.calls
-        )
-
-
-def _differ(name: str, other: str) -> bool:
-    """Two parameters' names. "company" means what "company_name" does."""
-    return name != other and (wording.topics(name) ^ wording.topics(other)) - {"nam"} != set()
