@@ -166,3 +166,16 @@ def test_more_tools_than_a_provider_takes_are_reported():
     tools = [made(f"bay_{n}", f"Open bay {n}.") for n in range(129)]
     expected = [("too-many-tools", model) for model in HOSTED[1:3]]
     assert rules_broken(*tools, models=HOSTED) == expected
+
+
+def test_an_agent_is_checked_for_its_own_models(desk):
+    desk.write(
+        "clerk.py",
+        """
+        from gatecall import Agent
+        from gatecall.toolkit import calculator
+        agent = Agent(["gemini:g", "anthropic:a"], [calculator])
+        """,
+    )
+    views = desk.json("check", "--agent", "clerk.py:agent")["views"]
+    assert [view["model"] for view in views] == ["gemini:g", "anthropic:a"]

@@ -7,9 +7,11 @@ from typing import Any
 import msgspec
 
 from gatecall.cli.assemble import Options, rule_options
+from gatecall.cli.load import load_agent
 from gatecall.cli.terminal import Mistake, mistakes, one_line, stdout_for_the_answer, write
 from gatecall.front.lint.report import Report, lint
 from gatecall.gate.rules import Rules
+from gatecall.models.presets import PRESETS
 
 
 def check(as_json: bool, **given: Any) -> int:
@@ -25,7 +27,13 @@ def _report(given: dict[str, Any]) -> Report:
     rules = Rules(**rule_options(chosen))
     if not rules.tools:
         raise Mistake("There are no tools to check. Name some, as with --tools FILE_OR_MODULE.")
-    return lint(rules, chosen.model)
+    return lint(rules, chosen.model or _own_models(chosen.agent))
+
+
+def _own_models(agent: str | None) -> list[str]:
+    """Those of the agent's models that a provider serves."""
+    names = load_agent(agent).model.name.split(", ") if agent else []
+    return [name for name in names if name.partition(":")[0] in PRESETS]
 
 
 def _lines(report: Report) -> Iterator[str]:
