@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 from typing import Any, Literal
@@ -23,7 +24,7 @@ from typing import Any, Literal
 import psutil
 
 from gatecall import Agent, Budget, BudgetExceeded, Gate, Journal, tool
-from gatecall.testing import Reply, call
+from gatecall.testing import Reply, ScriptedModel, call
 from tests.loopback import Loopback
 from tests.models.replies import PROVIDERS, model_at, reply
 
@@ -103,6 +104,23 @@ def process_isolation(calls: int) -> Work:
 def journal(rounds: int) -> Work:
     agent = agent_for(rounds, size=2048, journal=new_journal())
     return lambda: agent.run("go")
+
+
+async def look_up_slowly(key: str, size: int) -> str:
+    await asyncio.sleep(0.001)
+    return look_up(key, size)
+
+
+def in_one_reply(fn: Any, calls: int, **options: Any) -> Work:
+    reads = [call("look_up", key=f"k{n}", size=32) for n in range(calls)]
+    model, runner = ScriptedModel(cycle([reads, "done"])), asyncio.new_event_loop()
+    agent = Agent(model, [tool(fn, name="look_up", effect="read")], **options)
+    return lambda: runner.run_until_complete(agent.arun("go"))
+
+
+CASES["reads_together"] = 32, "calls", partial(in_one_reply, look_up_async)
+CASES["reads_that_wait"] = 32, "calls", partial(in_one_reply, look_up_slowly)
+CASES["reads_judged"] = 32, "calls", partial(in_one_reply, look_up_async, policy=lambda _: None)
 
 
 def over_http(provider: str, rounds: int) -> Work:

@@ -16,6 +16,7 @@ import pytest
 from gatecall import Agent, Budget, BudgetExceeded, RunBusy, events, tool
 from tests.servers import free_port, wait_until
 from tests.temporal.fleet import Clerk, clerk
+from tests.viewer.client import Client
 
 pytestmark = pytest.mark.servers
 
@@ -85,6 +86,23 @@ def test_an_approval_from_the_command_line_wakes_the_run_and_temporal_sees_no_co
     assert len(signals) == 2
     stored = b"".join(event.SerializeToString() for event in recorded)
     assert [word in stored for word in (run.id.encode(), b"confid", b"refund")] == [1, 0, 0]
+
+
+def test_an_approval_in_the_viewer_wakes_the_run_on_its_worker(fleet):
+    fleet.hire()
+    queue = fleet.queue()
+    run = soon(queue.run("refund"))
+    command = fleet.command("ui", "--no-browser")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            viewer = Client(process.stdout.readline().strip())
+            assert viewer.decide(viewer.pending(run.id)[0], "approve").status == 200
+            assert soon(queue.result(run.id)).status == "done"
+        finally:
+            process.kill()
+    assert [int(pid) for _, pid in fleet.payments()] == [fleet.workers[0].pid]
+    signal_field = "workflow_execution_signaled_event_attributes"
+    assert sum(event.HasField(signal_field) for event in history(queue, run)) == 2
 
 
 def test_a_lost_signal_only_costs_time_and_looking_adds_no_events(fleet):

@@ -1,64 +1,17 @@
 import asyncio
-import http.client
-import json
 import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import AsyncExitStack
 from threading import Thread
-from urllib.parse import urlsplit
 
 import pytest
 
 from gatecall import Journal
 from gatecall.viewer import server
 from gatecall.viewer.decisions import Resuming
-
-
-class Client:
-    """Asks what the page would ask."""
-
-    def __init__(self, url):
-        parts = urlsplit(url)
-        self.url, self.port, self.token = url, parts.port, parts.query.removeprefix("token=")
-
-    def request(self, path, method="GET", body=None, **headers):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
-        try:
-            connection.request(method, path, body, headers)
-            response = connection.getresponse()
-            response.body = response.read()
-            return response
-        finally:
-            connection.close()
-
-    def api(self, path, *arguments, **headers):
-        return self.request(f"/{self.token}/api/{path}", *arguments, **headers)
-
-    def get(self, path):
-        response = self.api(path)
-        assert response.status == 200, response.body
-        return json.loads(response.body)
-
-    def decide(self, asked, action, **more):
-        body = json.dumps({"action": action, "seal": asked["seal"], **more})
-        return self.api(f"runs/{asked['run']}/calls/{asked['id']}/decision", "POST", body)
-
-    def pending(self, run_id):
-        return self.get(f"runs/{run_id}")["pending"]
-
-    def at_rest(self, run_id):
-        deadline = time.monotonic() + 30
-        while self.get(f"runs/{run_id}")["outlook"]["is_resuming"]:
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
-        return self.get(f"runs/{run_id}")
-
-    def steps(self, run_id):
-        count = self.get(f"runs/{run_id}/steps/1")["count"]
-        return [self.get(f"runs/{run_id}/steps/{n}") for n in range(1, count + 1)]
+from tests.viewer.client import Client
 
 
 @pytest.fixture

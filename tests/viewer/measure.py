@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 
 from gatecall import Budget, Journal
 from gatecall.testing import call
-from tests.viewer.conftest import Client
+from tests.viewer.client import Client
 from tests.viewer.journals import agent, waiting
 
 REPEATS = 5
