@@ -53,6 +53,12 @@ def test_a_model_that_spells_no_offered_name_gets_the_tool_that_the_question_nam
     assert [call.name for call in reply.calls] == ["zz_tide"]
 
 
+def test_a_later_smollm_is_not_prompted_as_this_one(shelf):
+    later = tiny.make(shelf / "later", GREETING, template="{# xml_tools #}" + tiny.SMOLLM)
+    with pytest.raises(ModelError, match="cannot carry tools"):
+        ask(LocalModel(later), tools=[TIDE])
+
+
 def test_tool_choice_none_makes_no_call(caller):
     assert not ask(LocalModel(caller, tool_choice="none"), "The tide?", [TIDE]).calls
 

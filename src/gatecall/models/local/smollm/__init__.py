@@ -19,8 +19,11 @@ from gatecall.state.values import Reply, Usage
 
 
 def recognises(engine: Engine) -> bool:
-    """By its template, so that the same weights behave alike wherever their file came from."""
-    return "SmolLM" in engine.template and not engine.carries_tools
+    """By its template, so that the same weights behave alike wherever their file came from.
+
+    SmolLM3's has the name too, but it speaks of tools, and that model calls in another way.
+    """
+    return "SmolLM" in engine.template and "tools" not in engine.template
 
 
 async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit | None) -> Reply:
