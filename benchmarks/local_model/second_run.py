@@ -44,11 +44,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--question", default=QUESTION)
     parser.add_argument("--tools", default=str(TOOLS))
+    parser.add_argument("--model", default=DEFAULT_SOURCE, help="what follows local:")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 
     command = [sys.executable, "-m", "gatecall", "run", options.question, "--json"]
-    command += ["--tools", options.tools, "--model", f"local:{find_gguf(DEFAULT_SOURCE)}"]
+    command += ["--tools", options.tools, "--model", f"local:{find_gguf(options.model)}"]
     for _ in range(options.repeats):
         with tempfile.TemporaryDirectory() as cache:
             for label in ("first ", "second"):
