@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from gatecall.gate.child import Report, kill_tree, serve
 from gatecall.gate.outcome import Failed, Outcome, Returned, failed, timed_out
-from gatecall.threads import in_thread
+from gatecall.threads import off_loop
 from gatecall.tools.context import Context
 from gatecall.tools.tool import Tool
 
@@ -57,10 +57,9 @@ async def in_process(
 
 
 async def _within(seconds: float | None, step: Callable[[], Outcome]) -> Outcome:
-    job = in_thread(partial(contextvars.copy_context().run, step))
     try:
         async with asyncio.timeout(seconds):  # Python 3.11's wait_for can lose a cancellation.
-            return await asyncio.wrap_future(job)
+            return await off_loop(partial(contextvars.copy_context().run, step))
     except TimeoutError:
         return timed_out(seconds, was_stopped=True)
 

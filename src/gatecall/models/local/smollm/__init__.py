@@ -15,7 +15,7 @@ from gatecall.models.local.smollm.draft import Draft, json_grammar
 from gatecall.models.local.smollm.planner import Planner
 from gatecall.models.local.smollm.turns import ORIGIN, is_notice, split_turns
 from gatecall.models.request import Emit, Request
-from gatecall.state.values import Reply, Usage
+from gatecall.state.values import Reply, ToolCall, Usage
 
 
 def recognises(engine: Engine) -> bool:
@@ -29,15 +29,18 @@ def recognises(engine: Engine) -> bool:
 async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit | None) -> Reply:
     turns = split_turns(request)
     tools, forced = settings.offered(request), settings.forced(request)
-    plan, drafts, just_read = None, [], 0
+    calls: tuple[ToolCall, ...] = ()
+    postponed: list[str] = []
+    text, missing, settled, cut_off = "", "", False, False
+    drafts, just_read = [], 0
     if tools and not is_notice(request, turns):
         opening = prompts.opening(request.instructions, tools)
         just_read = await prefixes.prepare(engine, opening)
         drafts.append(Draft(engine, opening + prompts.for_calls(turns), settings))
         plan = await Planner(drafts[0], tools, turns, request.instructions).plan(forced)
-    text, calls, cut_off = "", tuple(plan.calls if plan else ()), bool(plan and plan.cut_off)
+        calls, missing, cut_off = tuple(plan.calls), plan.missing, plan.cut_off
+        postponed, settled = plan.postponed, plan.settled
     if not calls:
-        missing = plan.missing if plan else ""
         prompt = prompts.for_answer(request.instructions, tools, turns, missing)
         drafts.append(Draft(engine, prompt, settings))
         schema = request.output_schema
@@ -61,5 +64,5 @@ async def reply(engine: Engine, request: Request, settings: Settings, emit: Emit
         stop_detail="length" if cut_off else "",
         model=engine.name,
         origin=ORIGIN,
-        native=json.dumps([plan.postponed, plan.settled] if plan else [[], False]),
+        native=json.dumps([postponed, settled]),
     )
